@@ -1,0 +1,1 @@
+"""Everything that the agent scripts share and no paper would state."""

@@ -1,0 +1,3 @@
+from cleanrl_style.cli import main
+
+main()

@@ -1,0 +1,80 @@
+"""What a script's `Agent` owes the run, and how the run saves all of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from cleanrl_style.args import RunArgs
+from cleanrl_style.wrappers.envs import Envs
+
+AgentT = TypeVar("AgentT", bound="BaseAgent")
+
+
+class BaseAgent(nn.Module):
+    """Built as `Agent(args, envs)`, on the run's device.
+
+    Its parameters and buffers are the model. A checkpoint also holds every attribute that is a
+    tensor or has a `state_dict`, so a fork's new optimizer or target resumes with no more code.
+    """
+
+    extra_shape: tuple[int, ...] = (0,)
+    """Of a float32 column that replay keeps beside each action."""
+
+    update: Callable[..., Mapping[str, Tensor]]
+    """One gradient step on a batch, returning values to log. The run counts the calls."""
+
+    def play(self, obs: Tensor) -> Tensor:
+        """The actions to be evaluated."""
+        raise NotImplementedError
+
+    def return_distributions(self, obs: Tensor) -> tuple[Tensor, Tensor] | None:
+        """For videos: the atoms, and [batch, action, atom] probabilities, if the agent has them."""
+        return None
+
+
+def build(cls: type[AgentT], args: RunArgs, envs: Envs, device: torch.device) -> AgentT:
+    with device:
+        return cls(args, envs)
+
+
+def helpers(agent: BaseAgent) -> dict[str, Any]:
+    """Optimizers, targets and the like: what has state and is no part of the model."""
+    return {
+        name: value
+        for name, value in vars(agent).items()
+        if isinstance(value, Tensor) or hasattr(value, "load_state_dict")
+    }
+
+
+def model_state(agent: BaseAgent) -> dict[str, Tensor]:
+    return {name: tensor.cpu() for name, tensor in agent.state_dict().items()}
+
+
+def training_state(agent: BaseAgent) -> dict[str, Any]:
+    return {
+        "model": model_state(agent),
+        "helpers": {
+            name: value if isinstance(value, Tensor) else value.state_dict()
+            for name, value in helpers(agent).items()
+        },
+    }
+
+
+@torch.no_grad()
+def load_training_state(agent: BaseAgent, state: dict[str, Any]) -> None:
+    agent.load_state_dict(state["model"])
+    for name, value in helpers(agent).items():
+        load = value.copy_ if isinstance(value, Tensor) else value.load_state_dict
+        load(state["helpers"][name])
+
+
+def non_finite(state: Any, path: str = "") -> Iterator[str]:
+    """The names of the tensors in a nested state that hold a NaN or an infinity."""
+    if isinstance(state, Tensor):
+        if not state.isfinite().all():
+            yield path
+    elif isinstance(state, dict | list):
+        for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from non_finite(value, f"{path}.{key}".lstrip("."))

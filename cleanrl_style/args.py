@@ -1,0 +1,128 @@
+"""The flags that every agent has. A script adds its own, and gives all of them their values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast
+
+from gymnasium import Space
+
+from cleanrl_style.wrappers.actions import Actions, Choice
+from cleanrl_style.wrappers.make import MAX_ENVS
+from cleanrl_style.wrappers.tasks import Protocol, Task
+
+T = TypeVar("T")
+
+
+class Rule(NamedTuple):
+    """Put in a flag's `Annotated` type, it refuses other values before the run starts."""
+
+    expected: str
+    holds: Callable[[Any], bool]
+
+
+def between(low: int, high: int) -> Rule:
+    return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
+
+
+Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
+Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
+Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
+Share = Annotated[float, between(0, 1)]
+Rate = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
+Several = Annotated[int, between(2, 10_000)]
+Encoder = Literal["nature", "small"]
+
+PRESET_COLUMNS = ("paper, Atari", "paper, vectors", "quick, Atari", "quick, vectors")
+
+
+def preset(paper_atari: T, paper_vectors: T, quick_atari: T, quick_vectors: T) -> T:
+    """A default that follows `--preset` and the kind of observation."""
+    columns = (paper_atari, paper_vectors, quick_atari, quick_vectors)
+    return cast(T, field(default=paper_atari, metadata={"presets": columns}))
+
+
+def operational(default: T) -> T:
+    """A flag that is no hyperparameter: it may change when a run resumes."""
+    return cast(T, field(default=default, metadata={"operational": True}))
+
+
+@dataclass(kw_only=True)
+class RunArgs:
+    quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {}
+    """What `--preset quick` changes for particular environment ids."""
+
+    env_id: str = "Breakout-v5"
+    """an EnvPool id, or module:MyEnv-v0 for a Gymnasium environment"""
+    preset: Literal["paper", "quick"] = "paper"
+    """the published settings, or ones that learn in minutes on a CPU"""
+    protocol: Protocol | None = None
+    """Atari only. classic (the default): no-op starts, episodic lives. sticky: sticky actions"""
+    seed: Annotated[int, between(0, 2**32 - 1)] = 1
+    """seeds the networks, exploration, sampling and every environment"""
+    exp_name: str = operational("")
+    """names the run (default: the script's name)"""
+    run_dir: str = operational("")
+    """the run's folder; the same one again resumes (default: a new one under runs/)"""
+
+    total_timesteps: Count
+    """agent steps, summed over environments; a larger value extends a run"""
+    num_envs: Annotated[int, between(0, MAX_ENVS)]
+    """environments stepped together; 0 suits the cores"""
+    buffer_size: Count
+    """transitions kept for replay"""
+    learning_starts: Whole
+    """steps before the first update"""
+    train_frequency: Count
+    """steps per update"""
+    target_network_frequency: Count
+    """steps per target-network sync"""
+    batch_size: Annotated[int, between(1, 65_536)]
+    """transitions per update"""
+    gamma: Share
+    """the discount factor"""
+    n_step: Annotated[int, between(1, 1000)]
+    """rewards summed before bootstrapping; the papers use 1"""
+    anneal_lr: bool = False
+    """lower learning rates linearly to 0 over the second half of the run"""
+    encoder: Encoder = "nature"
+    """for images: the Nature CNN, or a small one that sees frames less their mean"""
+    hidden_sizes: Annotated[tuple[int, ...], between(1, 16_384)] = (256, 256)
+    """widths of the fully connected layers"""
+    layer_norm: bool = False
+    """normalize the hidden layers of value networks"""
+
+    eval_episodes: Annotated[int, between(0, 100_000)] = operational(10)
+    """whole episodes in the final evaluation; 0 skips it"""
+    log_frequency: Count = operational(1000)
+    """steps per row of losses and speed"""
+    checkpoint_frequency: Count = operational(100_000)
+    """steps per checkpoint; one is also written every two minutes"""
+    save_model: bool = operational(True)
+    """write model.pt with each checkpoint and at the end"""
+    track: bool = operational(False)
+    """log to Weights & Biases"""
+    wandb_project_name: str = operational("cleanrl-style")
+    """the W&B project"""
+    wandb_entity: str | None = operational(None)
+    """the W&B team or user"""
+
+    cuda: bool = operational(True)
+    """use a GPU when there is one"""
+    torch_deterministic: bool = operational(True)
+    """on a GPU, use only kernels that repeat bit for bit (a CPU always does)"""
+    mixed_precision: bool = operational(True)
+    """run wide layers in bfloat16 where the processor has it natively"""
+    num_threads: Annotated[int, between(0, 1024)] = operational(0)
+    """CPU threads; 0 suits the free cores and the network"""
+
+    @property
+    def task(self) -> Task:
+        return Task(self.env_id, self.protocol)
+
+    def actions(self, space: Space[Any]) -> Actions:
+        """How this agent sees an action space."""
+        return Choice(space)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,32 @@
+"""Categorical return distributions: their atoms, and the projection onto them."""
+
+import torch
+from torch import Tensor
+
+from cleanrl_style.wrappers.errors import UserError
+
+
+def even_atoms(n_atoms: int, v_min: float, v_max: float) -> Tensor:
+    if n_atoms < 2:
+        raise UserError(f"--n-atoms must be 2 or more, not {n_atoms}")
+    if v_min >= v_max:
+        raise UserError(f"--v-min ({v_min}) must be below --v-max ({v_max})")
+    # Not linspace, whose middle atom can miss 0 by a rounding error.
+    last = n_atoms - 1
+    atoms = torch.tensor([(v_min * (last - k) + v_max * k) / last for k in range(n_atoms)])
+    if not (atoms.diff().min() > 0 and atoms.diff().isfinite().all()):
+        raise UserError(f"float32 cannot hold {n_atoms} atoms from --v-min to --v-max")
+    return atoms
+
+
+def project(points: Tensor, atoms: Tensor, masses: Tensor | float = 1.0) -> Tensor:
+    """Π_C of Σ masses · δ(points): [..., M] points to [..., K] probabilities, in O(M log K).
+
+    Each point's mass goes to its two neighbouring atoms, in shares that keep its mean. Mass past
+    an end goes to that end. The atoms must increase, and need not be evenly spaced.
+    """
+    left = torch.bucketize(points, atoms[1:-1])
+    right_share = ((points - atoms.take(left)) / atoms.diff().take(left)).clamp(0, 1)
+    to_right = masses * right_share
+    projected = points.new_zeros(*points.shape[:-1], len(atoms))
+    return projected.scatter_add_(-1, left, masses - to_right).scatter_add_(-1, left + 1, to_right)

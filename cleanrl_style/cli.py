@@ -1,0 +1,33 @@
+"""The `cleanrl-style` command."""
+
+import importlib
+import os
+import sys
+
+from cleanrl_style.scripts import bundled_scripts, find_script
+from cleanrl_style.wrappers.errors import UserError
+
+# Each command but `train` is a module's `main(argv)`, imported only when it is called.
+COMMANDS = {
+    "train": ("", "SCRIPT [flags]", "run a bundled script by name, or any script by path"),
+}
+
+
+def main() -> None:
+    command, *argv = sys.argv[1:] or ["--help"]
+    command = command.lower()
+    if command in ("-h", "--help") or (command == "train" and argv in ([], ["-h"], ["--help"])):
+        print(usage())
+    elif command == "train":
+        # Replaces this process, so that signals reach the script.
+        os.execv(sys.executable, [sys.executable, find_script(argv[0]), *argv[1:]])
+    elif command in COMMANDS:
+        importlib.import_module(COMMANDS[command][0]).main(argv)
+    else:
+        raise UserError(f"unknown command {command!r}\n{usage()}")
+
+
+def usage() -> str:
+    rows = [f"  {f'{name} {words}':26}{text}" for name, (_, words, text) in COMMANDS.items()]
+    scripts = f"scripts: {', '.join(bundled_scripts())}"
+    return "\n".join(["usage: cleanrl-style COMMAND ...", "", *rows, "", scripts])

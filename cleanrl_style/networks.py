@@ -1,0 +1,154 @@
+"""Encoders and MLPs. Wide layers may compute in bfloat16; what goes in and out is float32."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from cleanrl_style.args import RunArgs
+from cleanrl_style.device import compute_dtype
+from cleanrl_style.wrappers.envs import Envs
+from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.make import Stream, make_envs
+
+TILE = 4
+# (filters, kernel, stride) of each convolution, then the width of the layer that follows.
+CNNS = {
+    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
+    "small": (((16, 4, 4), (32, 3, 2), (32, 3, 1)), 256),
+}
+# Below this many multiply-adds in a layer, casting costs more than bfloat16 saves.
+WIDE_LAYER = 2**22
+
+
+class MLP(nn.Module):
+    """ReLU layers and a linear output. With `copies`, that many separate MLPs run as one."""
+
+    def __init__(
+        self,
+        args: RunArgs,
+        sizes: Sequence[int],
+        layer_norm: bool = False,
+        copies: int | None = None,
+    ) -> None:
+        super().__init__()
+        lead = () if copies is None else (copies,)
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.dtypes = []
+        for inputs, outputs in itertools.pairwise(sizes):
+            bound = inputs**-0.5  # nn.Linear's initialization
+            self.weights.append(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
+            self.biases.append(torch.empty(*lead, 1, outputs).uniform_(-bound, bound))
+            wide = args.batch_size * inputs * outputs >= WIDE_LAYER
+            self.dtypes.append(
+                compute_dtype(args, self.weights[0].device) if wide else torch.float32
+            )
+        # Observations and values need more than bfloat16's eight bits.
+        self.dtypes[0] = self.dtypes[-1] = torch.float32
+        self.layer_norm, self.copies = layer_norm, copies
+        self._layers = [*zip(self.weights, self.biases, self.dtypes, strict=True)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
+        affine = torch.baddbmm if self.copies else torch.addmm
+        if self.copies:
+            x = x.expand(self.copies, -1, -1)
+        for depth, (weight, bias, dtype) in enumerate(self._layers):
+            if depth:
+                x = (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
+            x = affine(bias.to(dtype), x.to(dtype), weight.to(dtype))
+        return x
+
+
+class CNN(nn.Module):
+    """uint8 images to features.
+
+    The first convolution has stride 4, so it equals a stride-1 convolution over 4×4 tiles.
+    Tiling moves four pixels at a time, and takes a fifth of the time of a channels-last copy.
+    """
+
+    tile_order: Tensor
+    mean_image: Tensor | None
+
+    def __init__(self, args: RunArgs, envs: Envs) -> None:
+        super().__init__()
+        channels, height, width = envs.observations.shape
+        self.grid = rows, columns = height // TILE, width // TILE
+        order = torch.arange(channels * rows * TILE * columns).view(channels, rows, TILE, columns)
+        self.register_buffer("tile_order", order.permute(1, 3, 0, 2).flatten(), persistent=False)
+        self.dtype = compute_dtype(args, order.device)
+
+        ((filters, kernel, _), *later), self.features = CNNS[args.encoder]
+        self.convs, channels = nn.ModuleList(), channels * TILE**2
+        for filters, kernel, stride in [(filters, kernel // TILE, 1), *later]:  # noqa: B020
+            self.convs.append(nn.Conv2d(channels, filters, kernel, stride))
+            rows, columns = (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
+            channels = filters
+        if min(rows, columns) < 1:
+            raise UserError(f"{height}×{width} images are too small for --encoder {args.encoder}")
+        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.linear = nn.Linear(channels * rows * columns, self.features)
+        self.norm = nn.LayerNorm(self.features) if args.layer_norm else nn.Identity()
+
+        self.scale, mean = 1 / 255, None
+        if args.encoder == "small":
+            # Less its background, a frame is little but the moving objects, which are then loud.
+            image = torch.tensor(_mean_image(args))
+            self.scale, mean = 8 / 255, self._tile(image[None])
+        self.register_buffer("mean_image", mean)
+
+    def _tile(self, images: Tensor) -> Tensor:
+        rows, columns = self.grid
+        pixels = images[..., : rows * TILE, : columns * TILE].flatten(1).contiguous()
+        tiles = pixels.view(torch.int32).gather(1, self.tile_order.expand(len(images), -1))
+        return tiles.view(torch.uint8).view(len(images), rows, columns, -1).permute(0, 3, 1, 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        dtype = self.dtype
+        x = self._tile(images).to(dtype)  # whole numbers up to 255 are exact in bfloat16
+        if self.mean_image is not None:
+            x -= self.mean_image.to(dtype)
+        for depth, conv in enumerate(self.convs):
+            assert isinstance(conv, nn.Conv2d) and conv.bias is not None
+            weight = conv.weight if depth else conv.weight * self.scale  # fewer than the pixels
+            x = F.conv2d(x, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
+        x = x.permute(0, 2, 3, 1).flatten(1)
+        x = F.linear(x, self.linear.weight.to(dtype), self.linear.bias.to(dtype))
+        return F.relu(self.norm(x.float()))
+
+
+def _mean_image(args: RunArgs, steps: int = 1000) -> NDArray[np.uint8]:
+    """Of random play, in an environment that training never sees."""
+    generator = np.random.default_rng(args.seed)
+    with closing(make_envs(args.task, 1, args.seed, Stream.CALIBRATION, args.actions)) as envs:
+        total = np.zeros(envs.observations.shape, np.int32)
+        for _ in range(steps):
+            total += envs.step(envs.actions.random(generator, 1)).obs[0]
+    return (total / steps).round().astype(np.uint8)
+
+
+def encoder(args: RunArgs, envs: Envs) -> tuple[nn.Module, int]:
+    """A CNN for images and nothing for vectors, with the width of what comes out."""
+    if envs.observations.is_image:
+        cnn = CNN(args, envs)
+        return cnn, cnn.features
+    return nn.Identity(), envs.observations.shape[0]
+
+
+def value_network(args: RunArgs, envs: Envs, *shape: int) -> nn.Module:
+    """Observations to [batch, *shape]."""
+    body, features = encoder(args, envs)
+    head = MLP(args, [features, *args.hidden_sizes, math.prod(shape)], args.layer_norm)
+    return nn.Sequential(body, head, nn.Unflatten(1, shape))
+
+
+def of_action(outputs: Tensor, action: Tensor) -> Tensor:
+    """From [batch, action, ...], each row's own action."""
+    index = action.view(-1, *[1] * (outputs.ndim - 1)).expand(-1, 1, *outputs.shape[2:])
+    return outputs.gather(1, index).squeeze(1)

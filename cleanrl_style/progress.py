@@ -1,0 +1,66 @@
+"""A progress bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections import deque
+
+from tqdm import tqdm
+
+BAR_SECONDS, LINE_SECONDS = 0.5, 15.0
+
+
+class Progress:
+    def __init__(self, label: str, total: int, start: int = 0) -> None:
+        self._label, self._total = label, total
+        self.scores: deque[float] = deque(maxlen=20)
+        self.expect(0, 0.0)
+        self._marks = deque([(time.monotonic(), start)], maxlen=20)
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            initial=start,
+            disable=None,
+            dynamic_ncols=True,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}",
+        )
+        self._period = LINE_SECONDS if self._bar.disable else BAR_SECONDS
+
+    def expect(self, learning_starts: int, update_seconds_per_step: float) -> None:
+        """Until updates begin, the speed so far says little of the time left."""
+        self._learning_starts, self._update_seconds = learning_starts, update_seconds_per_step
+
+    def show(self, step: int, force: bool = False) -> None:
+        now = time.monotonic()
+        if now - self._marks[-1][0] < self._period and not force:
+            return
+        while len(self._marks) > 1 and self._marks[0][1] < self._learning_starts < step:
+            self._marks.popleft()
+        since, steps_then = self._marks[0]
+        speed = max(step - steps_then, 1) / (now - since)
+        self._marks.append((now, step))
+        left = (self._total - step) / speed
+        if step < self._learning_starts:
+            left += max(0, self._total - self._learning_starts) * self._update_seconds
+        status = f"{speed:,.0f} steps/s, {duration(left)} left"
+        if self.scores:
+            status = f"return {sum(self.scores) / len(self.scores):.1f}, {status}"
+        if self._bar.disable:
+            say(f"{self._label} {step:,}/{self._total:,}, {status}")
+        else:
+            self._bar.n = step
+            self._bar.set_postfix_str(status)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def say(message: str) -> None:
+    """Print a line, above the bar if there is one."""
+    tqdm.write(message)
+    sys.stdout.flush()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,187 @@
+"""Replay that stores each frame once, and returns exactly the stacks that the agent saw.
+
+Frames go into one ring, numbered in the order of arrival. A transition is a row in a second ring,
+and names the frames of its two observations. A turn (a step of every environment) adds a row for
+each. The rows whose n-step return is complete and whose frames are still there form one unbroken
+window, so sampling is one uniform draw and a few gathers, with no rejection.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cleanrl_style.wrappers.envs import Envs, Step
+from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.observations import is_shifted
+
+# An episode has one more frame than it has transitions. This much is set aside for those frames;
+# where short episodes use it up, the oldest transitions leave a little early.
+SPARE_FRAME_BYTES = 80_000_000
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    """The discounted sum of n rewards, or of fewer where the episode ended."""
+    discount: Tensor
+    """What `next_obs` is worth: γ to the number of those rewards, or 0 after a termination."""
+    next_obs: Tensor
+    extra: Tensor
+    """What was added with the action."""
+
+
+class Layout:
+    """The arrays that a replay buffer needs, known before any is allocated."""
+
+    def __init__(
+        self, envs: Envs, capacity: int, n_step: int, extra_shape: tuple[int, ...]
+    ) -> None:
+        seen, num_envs = envs.observations, envs.num_envs
+        self.capacity, self.n_step = capacity, n_step
+        frame_shape = (seen.shape[0] // seen.stack, *seen.shape[1:])
+        spare = min(capacity, SPARE_FRAME_BYTES // (math.prod(frame_shape) * seen.dtype.itemsize))
+        n_frames = capacity + spare + 2 * num_envs * (n_step + seen.stack + 1)
+        n_rows = (math.ceil(capacity / num_envs) + n_step) * num_envs
+        self.arrays: dict[str, tuple[tuple[int, ...], Any]] = {
+            "frames": ((n_frames, *frame_shape), seen.dtype),
+            "frame_slots": ((n_rows, 2, seen.stack), np.int32 if n_frames < 2**31 else np.int64),
+            "actions": ((n_rows, *envs.actions.shape), np.int64 if envs.actions.n else np.float32),
+            "returns": ((n_rows, 2), np.float32),
+            "extras": ((n_rows, *extra_shape), np.float32),
+        }
+        self.nbytes = sum(
+            math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self.arrays.values()
+        )
+
+    def allocate(self, name: str, device: torch.device) -> Tensor:
+        shape, dtype = self.arrays[name]
+        if device.type == "cpu":  # NumPy asks for huge pages, and touches none until it is used
+            return torch.from_numpy(np.zeros(shape, dtype))
+        return torch.zeros(shape, dtype=getattr(torch, np.dtype(dtype).name), device=device)
+
+
+class Replay:
+    def __init__(self, envs: Envs, layout: Layout, gamma: float, device: torch.device) -> None:
+        self.capacity, self.n_step, self.gamma = layout.capacity, layout.n_step, gamma
+        self.device = device
+        self.frames = layout.allocate("frames", device)
+        self.frame_slots = layout.allocate("frame_slots", device)
+        self.actions = layout.allocate("actions", device)
+        self.returns = layout.allocate("returns", device)
+        self.extras = layout.allocate("extras", device)
+        self._num_envs, self._obs_shape = envs.num_envs, envs.observations.shape
+        self._stack = envs.observations.stack
+        self._n_turns = len(self.actions) // self._num_envs
+
+        self._frames_added = self._turns_added = self._oldest_turn = self._size = 0
+        self._oldest_frames = np.zeros(self._n_turns, np.int64)  # that each turn's rows name
+        self._window = torch.zeros(2, dtype=torch.int64, device=device)  # first row, and how many
+        # The last n turns, whose returns are still being summed.
+        pending = (self.n_step, self._num_envs)
+        self._open = np.zeros(pending, bool)
+        self._pending_returns = np.zeros((*pending, 2))
+        self._pending_frames = np.zeros((*pending, 2, self._stack), np.int64)
+        self._current = np.array([self._store_start(obs) for obs in self._as_stacks(envs.obs)])
+
+    def __len__(self) -> int:
+        """Transitions that `sample` can return."""
+        return self._size
+
+    def add(self, step: Step, extra: Tensor | None = None) -> None:
+        turn, rows = self._turns_added, self._rows(self._turns_added)
+        self.actions[rows].copy_(torch.from_numpy(step.action), non_blocking=True)
+        if extra is not None and extra.shape == self.extras[rows].shape:
+            self.extras[rows].copy_(extra.detach(), non_blocking=True)
+        elif extra is not None or self.extras.numel():
+            raise UserError(
+                f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
+            )
+        self._oldest_frames[turn % self._n_turns] = self._current.min()
+
+        reached = self._as_stacks(step.next_obs)
+        following = np.column_stack([self._current[:, 1:], self._store(reached[:, -1])])
+        self._extend_returns(turn, step, following)
+        self._current = following
+        for env in step.done.nonzero()[0]:
+            start = self._as_stacks(step.obs)[env]
+            if is_shifted(reached[env], start):  # a lost life does not clear the stack
+                self._current[env] = [*following[env, 1:], *self._store(start[-1:])]
+            else:
+                self._current[env] = self._store_start(start)
+        self._turns_added += 1
+        self._move_window()
+
+    def sample(self, batch_size: int) -> Batch:
+        if not self._size:
+            raise UserError("the replay buffer has no complete transition to sample yet")
+        draws = torch.randint(2**62, (batch_size,), device=self.device)
+        return self[draws % self._window[1]]
+
+    def __getitem__(self, ages: Tensor) -> Batch:
+        """Transitions by their place in the window, the oldest being 0."""
+        rows = (self._window[0] + ages) % len(self.actions)
+        slots = self.frame_slots.index_select(0, rows).transpose(0, 1).flatten()
+        obs, next_obs = self.frames.index_select(0, slots).view(2, len(rows), *self._obs_shape)
+        reward, discount = self.returns.index_select(0, rows).unbind(1)
+        action, extra = self.actions.index_select(0, rows), self.extras.index_select(0, rows)
+        return Batch(obs, action, reward, discount, next_obs, extra)
+
+    def used_extras(self) -> Tensor:
+        """The one column that replaying the actions does not bring back."""
+        used = self.extras[: self._turns_added * self._num_envs]
+        return (
+            used.cpu() if used.is_cuda else torch.from_numpy(used.numpy())
+        )  # saved without the rest
+
+    def _extend_returns(self, turn: int, step: Step, following: NDArray[np.int64]) -> None:
+        newest, oldest = turn % self.n_step, (turn + 1) % self.n_step
+        self._open[newest], self._pending_returns[newest] = True, (0, 1)
+        self._pending_frames[newest, :, 0] = self._current
+        reward, discount = self._pending_returns[..., 0], self._pending_returns[..., 1]
+        np.add(reward, discount * step.reward, out=reward, where=self._open)
+        np.multiply(discount, self.gamma * ~step.terminated, out=discount, where=self._open)
+        np.copyto(self._pending_frames[:, :, 1], following, where=self._open[..., None])
+        self._open &= ~step.done
+        if turn + 1 >= self.n_step:
+            rows = self._rows(turn + 1 - self.n_step)
+            slots = self._pending_frames[oldest] % len(self.frames)
+            self.frame_slots[rows].copy_(torch.from_numpy(slots), non_blocking=True)
+            returns = self._pending_returns[oldest].astype(np.float32)
+            self.returns[rows].copy_(torch.from_numpy(returns), non_blocking=True)
+
+    def _move_window(self) -> None:
+        end = max(0, self._turns_added + 1 - self.n_step) * self._num_envs
+        self._oldest_turn = max(self._oldest_turn, (end - self.capacity) // self._num_envs)
+        first_kept_frame = self._frames_added - len(self.frames)
+        while self._oldest_frames[self._oldest_turn % self._n_turns] < first_kept_frame:
+            self._oldest_turn += 1
+        self._size = min(self.capacity, end - self._oldest_turn * self._num_envs)
+        window = np.array([end - self._size, self._size])
+        self._window.copy_(torch.from_numpy(window), non_blocking=True)
+
+    def _store_start(self, stack: NDArray[Any]) -> NDArray[np.int64]:
+        if (stack != stack[-1]).any():
+            raise UserError("an episode began with a stack that is neither refilled nor shifted")
+        return self._store(stack[-1:]).repeat(self._stack)
+
+    def _store(self, frames: NDArray[Any]) -> NDArray[np.int64]:
+        first, source = self._frames_added, torch.from_numpy(frames)
+        slot = first % len(self.frames)
+        room = len(self.frames) - slot
+        self.frames[slot : slot + len(frames)].copy_(source[:room], non_blocking=True)
+        if len(frames) > room:
+            self.frames[: len(frames) - room].copy_(source[room:], non_blocking=True)
+        self._frames_added += len(frames)
+        return np.arange(first, self._frames_added)
+
+    def _as_stacks(self, obs: NDArray[Any]) -> NDArray[Any]:
+        return obs.reshape(len(obs), self._stack, *self.frames.shape[1:])
+
+    def _rows(self, turn: int) -> slice:
+        first = turn % self._n_turns * self._num_envs
+        return slice(first, first + self._num_envs)

@@ -1,0 +1,1 @@
+"""Environments behind one vector interface. Start at `make.make_envs`."""

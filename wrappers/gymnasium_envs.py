@@ -1,0 +1,71 @@
+"""Users' own Gymnasium environments, stepped one after another in this process."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanrl_style.wrappers.actions import Actions
+from cleanrl_style.wrappers.envs import Envs, Outcome
+from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.observations import Observations
+from cleanrl_style.wrappers.tasks import Task
+
+
+def make_gymnasium_env(task: Task, render: bool = False) -> gymnasium.Env[Any, Any]:
+    # Python looks beside the script; users also keep their module in the folder they run from.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
+    try:
+        env = gymnasium.make(task.env_id, max_episode_steps=task.max_episode_steps, **options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        raise UserError(f"cannot make --env-id {task.env_id}: {error}") from error
+    if isinstance(env.observation_space, gymnasium.spaces.Box | gymnasium.spaces.Discrete):
+        return env
+    return gymnasium.wrappers.FlattenObservation(env)
+
+
+class GymnasiumEnvs(Envs):
+    def __init__(
+        self,
+        task: Task,
+        seeds: list[int],
+        actions: Callable[[gymnasium.Space[Any]], Actions],
+        make_env: Callable[[], gymnasium.Env[Any, Any]],
+    ) -> None:
+        super().__init__(task, len(seeds))
+        self._envs = [make_env() for _ in seeds]
+        first = self._envs[0]
+        self.observations = Observations(first.observation_space)
+        self.actions = actions(first.action_space)
+        self.time_limit = first.spec.max_episode_steps if first.spec else None
+        starts = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]
+        self.obs = self.observations.encode(np.array(starts))
+
+    def _send(self, action: NDArray[Any]) -> None:
+        self._action = action
+
+    def _recv(self) -> Outcome:
+        rows = []
+        for index, action in zip(self.ids, self._action, strict=True):
+            env = self._envs[index]
+            next_obs, reward, terminated, truncated, _ = env.step(action)
+            next_obs = np.array(next_obs)  # reset() may write into the same array
+            done = bool(terminated or truncated)
+            obs = env.reset()[0] if done else next_obs
+            rows.append((float(reward), next_obs, bool(terminated), done, obs))
+        rewards, next_obs, terminals, dones, obs = map(np.array, zip(*rows, strict=True))
+        encode = self.observations.encode
+        return Outcome(rewards, encode(next_obs), terminals, dones, encode(obs), game_over=dones)
+
+    def render(self) -> NDArray[np.uint8]:
+        return np.asarray(self._envs[self.ids[0]].render(), np.uint8)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

@@ -1,0 +1,55 @@
+"""Make a task's environments, each with a random stream of its own."""
+
+from collections.abc import Callable
+from contextlib import closing
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from cleanrl_style.wrappers.actions import Actions, Choice
+from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs
+from cleanrl_style.wrappers.envs import Envs
+from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.gymnasium_envs import GymnasiumEnvs, make_gymnasium_env
+from cleanrl_style.wrappers.observations import Observations
+from cleanrl_style.wrappers.tasks import Task
+
+MAX_ENVS = 1024
+
+
+class Stream(IntEnum):
+    TRAINING = 0
+    EVALUATION = 1
+    CALIBRATION = 2
+
+
+def env_seeds(seed: int, stream: Stream, count: int) -> list[int]:
+    """Hashed, because with `seed + i` runs seeded 1 and 2 share all streams but one."""
+    hashed = np.random.SeedSequence([seed, stream]).generate_state(count)
+    return [1 + int(value) % (2**31 - 1) for value in hashed]
+
+
+def make_envs(
+    task: Task,
+    num_envs: int,
+    seed: int,
+    stream: Stream = Stream.TRAINING,
+    actions: Callable[[Space[Any]], Actions] = Choice,
+    threads: int = 1,
+    render: bool = False,
+) -> Envs:
+    if not 1 <= num_envs <= MAX_ENVS or threads < 1:
+        raise UserError(f"need 1 to {MAX_ENVS} environments and a thread: {num_envs=}, {threads=}")
+    seeds = env_seeds(seed, stream, num_envs)
+    if task.is_gymnasium:
+        return GymnasiumEnvs(task, seeds, actions, lambda: make_gymnasium_env(task, render))
+    return EnvPoolEnvs(task, seeds, actions, threads, render)
+
+
+def has_images(task: Task) -> bool:
+    if task.is_gymnasium:
+        with closing(make_gymnasium_env(task)) as env:
+            return Observations(env.observation_space).is_image
+    return task.protocol is not None

@@ -1,0 +1,66 @@
+"""From what a user types as `--env-id` and `--protocol` to one exact task."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from cleanrl_style.wrappers.errors import UserError
+
+Protocol = Literal["classic", "sticky"]
+
+# Continuous tasks offered as one categorical over three torques a joint.
+JOINT_DISCRETE = {"BipedalWalkerDiscrete-v3": "BipedalWalker-v3"}
+
+
+@dataclass(frozen=True)
+class Task:
+    env_id: str
+    protocol: Protocol | None = None
+    """Set for Atari games, and only for them."""
+    max_episode_steps: int | None = None
+    """Replaces the task's own time limit."""
+
+    @property
+    def is_gymnasium(self) -> bool:
+        return ":" in self.env_id
+
+
+def resolve_task(env_id: str, protocol: Protocol | None = None) -> Task:
+    """Accept any letter case, `PongNoFrameskip-v4`, `ALE/Pong-v5` and `module:MyEnv-v0`."""
+    name = typed = env_id.strip()
+    if ":" not in typed:
+        if typed.lower().startswith("ale/"):
+            if protocol == "classic":
+                raise UserError(
+                    f"{typed} means --protocol sticky. For --protocol classic, use {typed[4:]}"
+                )
+            name, protocol = typed[4:], "sticky"
+        name = _envpool_id(re.sub("NoFrameskip-v4$", "-v5", name, flags=re.IGNORECASE), typed)
+        if _is_atari(name):
+            return Task(name, protocol or "classic")
+    if protocol == "sticky":
+        raise UserError(f"--protocol sticky is for EnvPool's Atari games, and {typed} is not one")
+    return Task(name)
+
+
+def _envpool_id(name: str, typed: str) -> str:
+    import envpool  # takes over a second, which --help should not pay
+
+    ids: list[str] = [*envpool.list_all_envs(), *JOINT_DISCRETE]
+    by_lower_case = {known.lower(): known for known in ids}
+    if name in ids:
+        return name
+    if name.lower() in by_lower_case:
+        return by_lower_case[name.lower()]
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=3, cutoff=0.4)
+    hint = f" Nearest: {', '.join(by_lower_case[near] for near in nearest)}." if nearest else ""
+    raise UserError(
+        f"unknown --env-id {typed!r}.{hint} For a Gymnasium environment, write module:MyEnv-v0"
+    )
+
+
+def _is_atari(env_id: str) -> bool:
+    from envpool.registration import registry
+
+    return env_id in registry.specs and registry.specs[env_id][0] == "envpool.atari"
