@@ -1,0 +1,19 @@
+"""What every test gets: one thread, an empty working folder, and no network."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# Before torch and wandb are imported, and inherited by every subprocess.
+os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def _work_in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
