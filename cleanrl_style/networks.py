@@ -45,7 +45,7 @@ class MLP(nn.Module):
             bound = inputs**-0.5  # nn.Linear's initialization
             self.weights.append(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(*lead, 1, outputs).uniform_(-bound, bound))
-            wide = args.batch_size * inputs * outputs >= WIDE_LAYER
+            wide = (copies or 1) * args.batch_size * inputs * outputs >= WIDE_LAYER
             self.dtypes.append(
                 compute_dtype(args, self.weights[0].device) if wide else torch.float32
             )

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Adam:
@@ -59,10 +61,10 @@ class Adam:
             own.copy_(value)
 
 
-class Target:
+class Target(Generic[Network]):
     """A frozen copy of a network, called like it."""
 
-    def __init__(self, online: nn.Module) -> None:
+    def __init__(self, online: Network) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False)
         self.syncs = 0
         self._weights: list[Tensor] = [*self.network.parameters()]
