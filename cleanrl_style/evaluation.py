@@ -12,7 +12,7 @@ from cleanrl_style.args import RunArgs
 from cleanrl_style.device import seed_everything
 from cleanrl_style.hardware import cores
 from cleanrl_style.wrappers.envs import Envs, Episode
-from cleanrl_style.wrappers.make import Stream, make_envs
+from cleanrl_style.wrappers.make import Stream, env_seeds, make_envs
 
 MAX_EVALUATION_ENVS = 16
 DEFAULT_TIME_LIMIT = 27_000  # for environments that have none; it is Atari's
@@ -24,16 +24,22 @@ def evaluate(
     count: int,
     device: torch.device,
     each_turn: Callable[[], None] = lambda: None,
+    ale: bool = False,
 ) -> list[Episode]:
     """The same model, seed and count give the same episodes."""
-    with closing(evaluation_envs(args, count)) as envs:
+    with closing(evaluation_envs(args, count, ale=ale)) as envs:
         seed_everything(args.seed)
         return play_episodes(agent, envs, count, device, each_turn)
 
 
-def evaluation_envs(args: RunArgs, count: int, render: bool = False) -> Envs:
+def evaluation_envs(args: RunArgs, count: int, render: bool = False, ale: bool = False) -> Envs:
     """Environments that share no stream with training, and whose every episode ends."""
     task, num_envs = args.task, min(count, MAX_EVALUATION_ENVS)
+    if ale:
+        from cleanrl_style.wrappers.ale import make_ale_envs
+
+        seeds = env_seeds(args.seed, Stream.EVALUATION, num_envs)
+        return make_ale_envs(task, seeds, args.actions, render)
     with closing(make_envs(task, 1, args.seed, Stream.EVALUATION, args.actions)) as probe:
         if probe.time_limit is None:
             task = dataclasses.replace(task, max_episode_steps=DEFAULT_TIME_LIMIT)

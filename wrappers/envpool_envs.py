@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from cleanrl_style.wrappers.actions import Actions
+from cleanrl_style.wrappers.egl import INSTALL_EGL, load_egl
 from cleanrl_style.wrappers.envs import Envs, Outcome
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.observations import Observations, is_shifted
@@ -32,7 +33,9 @@ class EnvPoolEnvs(Envs):
         threads: int,
         render: bool,
     ) -> None:
+        load_egl()
         import envpool
+        from envpool.registration import registry
 
         super().__init__(task, len(seeds))
         env_id = JOINT_DISCRETE.get(task.env_id, task.env_id)
@@ -45,6 +48,7 @@ class EnvPoolEnvs(Envs):
         action_space = spec.gymnasium_action_space
         if spec.config.max_num_players != 1:
             raise UserError(f"{env_id} has several players, and these agents play alone")
+        self._mujoco = registry.specs[env_id][0].startswith("envpool.mujoco")
         self._torques = None
         if task.env_id in JOINT_DISCRETE:
             self._torques = np.array(
@@ -90,7 +94,12 @@ class EnvPoolEnvs(Envs):
         return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, game_over)
 
     def render(self) -> NDArray[np.uint8]:
-        picture: NDArray[np.uint8] = self._pool.render(self.ids[:1])[0]
+        if self._mujoco and (obstacle := load_egl()):
+            raise RuntimeError(obstacle)
+        try:
+            picture: NDArray[np.uint8] = self._pool.render(self.ids[:1])[0]
+        except RuntimeError as error:  # EGL without a driver, or a task that has no picture
+            raise RuntimeError(f"{error}. {INSTALL_EGL}" if self._mujoco else error) from None
         return picture
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from cleanrl_style.wrappers.egl import load_egl
 from cleanrl_style.wrappers.errors import UserError
 
 Protocol = Literal["classic", "sticky"]
@@ -45,6 +46,7 @@ def resolve_task(env_id: str, protocol: Protocol | None = None) -> Task:
 
 
 def _envpool_id(name: str, typed: str) -> str:
+    load_egl()
     import envpool  # takes over a second, which --help should not pay
 
     ids: list[str] = [*envpool.list_all_envs(), *JOINT_DISCRETE]

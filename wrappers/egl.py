@@ -1,0 +1,19 @@
+"""MuJoCo draws through the system's EGL, which must be loaded before EnvPool is imported."""
+
+import ctypes
+import functools
+import sys
+
+INSTALL_EGL = "MuJoCo draws through EGL. On Debian: apt-get install libegl1 libgl1-mesa-dri"
+
+
+@functools.cache
+def load_egl() -> str | None:
+    """Returns why MuJoCo cannot draw. If it tried, EnvPool would end the process unasked."""
+    if "envpool" in sys.modules:
+        return "envpool was imported before EGL could be loaded. Import it after parse(Args)"
+    try:
+        ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        return f"{error}. {INSTALL_EGL}"
+    return None
