@@ -1,0 +1,1 @@
+"""Speed beside the peers, and learning experiments. Run each with `python -m benchmarks.NAME`."""
