@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cleanrl_style.args import RunArgs
+from cleanrl_style.graphs import Graphed
 from cleanrl_style.wrappers.envs import Envs
 
 AgentT = TypeVar("AgentT", bound="BaseAgent")
@@ -36,7 +37,11 @@ class BaseAgent(nn.Module):
 
 def build(cls: type[AgentT], args: RunArgs, envs: Envs, device: torch.device) -> AgentT:
     with device:
-        return cls(args, envs)
+        agent = cls(args, envs)
+    if args.cuda_graphs and device.type == "cuda":
+        for name in ("act", "update"):
+            setattr(agent, name, Graphed(getattr(agent, name)))
+    return agent
 
 
 def helpers(agent: BaseAgent) -> dict[str, Any]:

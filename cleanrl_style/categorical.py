@@ -13,10 +13,11 @@ def even_atoms(n_atoms: int, v_min: float, v_max: float) -> Tensor:
         raise UserError(f"--v-min ({v_min}) must be below --v-max ({v_max})")
     # Not linspace, whose middle atom can miss 0 by a rounding error.
     last = n_atoms - 1
-    atoms = torch.tensor([(v_min * (last - k) + v_max * k) / last for k in range(n_atoms)])
-    if not (atoms.diff().min() > 0 and atoms.diff().isfinite().all()):
+    atoms = [(v_min * (last - k) + v_max * k) / last for k in range(n_atoms)]
+    gaps = torch.tensor(atoms, device="cpu").diff()
+    if not (gaps.min() > 0 and gaps.isfinite().all()):
         raise UserError(f"float32 cannot hold {n_atoms} atoms from --v-min to --v-max")
-    return atoms
+    return torch.tensor(atoms)
 
 
 def project(points: Tensor, atoms: Tensor, masses: Tensor | float = 1.0) -> Tensor:

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
 from cleanrl_style.agent import BaseAgent
@@ -12,25 +13,30 @@ from cleanrl_style.device import random_state, set_random_state
 from cleanrl_style.progress import duration, say
 from cleanrl_style.replay import Replay
 
-WARM_TURNS, TIMED_TURNS, TIMED_SECONDS = 4, 32, 0.25
+WARM_TURNS, TIMED_TURNS, TIMED_UPDATES, PATIENCE_SECONDS = 4, 32, 15, 3
 
 
 class Forecast:
     """Times the first turns, then a few updates of a throwaway agent."""
 
-    def __init__(self, args: RunArgs, new_agent: Callable[[], BaseAgent], replay: Replay) -> None:
+    def __init__(
+        self,
+        args: RunArgs,
+        new_agent: Callable[[], BaseAgent],
+        replay: Replay,
+        device: torch.device,
+    ) -> None:
         self._args, self._new_agent, self._replay = args, new_agent, replay
+        self._device, self._turns = device, 0
         self.update_seconds_per_step = 0.0
 
-    def after_turn(self, turn: int) -> None:
+    def after_turn(self, step: int) -> None:
         args = self._args
-        if turn == WARM_TURNS:
+        self._turns += 1
+        if self._turns == WARM_TURNS:
             self._started = time.monotonic()
-        step = turn * args.num_envs
-        if (
-            turn != WARM_TURNS + TIMED_TURNS
-            or not step <= args.learning_starts < args.total_timesteps
-        ):
+        before_learning = step <= args.learning_starts < args.total_timesteps
+        if self._turns != WARM_TURNS + TIMED_TURNS or not before_learning:
             return
         acting = (time.monotonic() - self._started) / (TIMED_TURNS * args.num_envs)
         self.update_seconds_per_step = self._time_an_update() / args.train_frequency
@@ -40,16 +46,16 @@ class Forecast:
         say(f"{args.total_timesteps:,} steps will take about {duration(seconds)} here.{hint}")
 
     def _time_an_update(self) -> float:
-        device = self._replay.device
+        device = self._device
         state = random_state(device)
         update = getattr(self._new_agent(), "update", None)
         marks = [time.monotonic()]
         # A fork's update may want more than a batch. It then gets no estimate.
         if update and len(inspect.signature(update).parameters) == 1 and len(self._replay):
-            while len(marks) < 3 or marks[-1] - marks[1] < TIMED_SECONDS:
+            while len(marks) <= TIMED_UPDATES and marks[-1] - marks[0] < PATIENCE_SECONDS:
                 update(self._replay.sample(self._args.batch_size))
                 if device.type == "cuda":
                     torch.cuda.synchronize()
                 marks.append(time.monotonic())
         set_random_state(state, device)
-        return (marks[-1] - marks[1]) / (len(marks) - 2) if len(marks) > 2 else 0.0
+        return float(np.median(np.diff(marks))) if len(marks) > 1 else 0.0

@@ -7,16 +7,20 @@ from typing import Any
 
 import torch
 
+from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import RunArgs
 from cleanrl_style.device import suitable_threads
 from cleanrl_style.folder import RunFolder, read_json
+from cleanrl_style.graphs import Graphed
 from cleanrl_style.hardware import cores, free_memory
 from cleanrl_style.progress import say
-from cleanrl_style.replay import Layout
+from cleanrl_style.replay import HostReplay, Layout, Replay
+from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import has_images
 
 WORKING_MEMORY = 400_000_000  # activations, checkpoints and evaluation, beside the replay buffer
+GPU_WORKING_MEMORY = 2_000_000_000
 
 
 def new_run_dir(args: RunArgs) -> Path:
@@ -44,6 +48,11 @@ def stored_config(folder: RunFolder) -> dict[str, Any] | None:
 
 def fit_to_machine(args: RunArgs, stored: dict[str, Any] | None, device: torch.device) -> None:
     """Settle what was left to the machine. A resumed run keeps its choices, for the same bits."""
+    settle_num_envs(args, stored)
+    torch.set_num_threads(args.num_threads or threads_for(args, stored, device))
+
+
+def settle_num_envs(args: RunArgs, stored: dict[str, Any] | None) -> None:
     if not args.num_envs:
         suitable = 64 if cores() >= 16 else 32 if cores() >= 8 else 16
         args.num_envs = stored["args"]["num_envs"] if stored else suitable
@@ -51,10 +60,24 @@ def fit_to_machine(args: RunArgs, stored: dict[str, Any] | None, device: torch.d
         raise UserError(
             f"--buffer-size {args.buffer_size} cannot hold one step of --num-envs {args.num_envs}"
         )
+
+
+def threads_for(args: RunArgs, stored: dict[str, Any] | None, device: torch.device) -> int:
     threads = suitable_threads(args, has_images(args.task), device)
     if stored and not stored["hardware"]["gpu"] and stored["hardware"]["threads"] <= cores():
         threads = stored["hardware"]["threads"]
-    torch.set_num_threads(args.num_threads or threads)
+    return threads
+
+
+def make_replay(args: RunArgs, envs: Envs, agent: BaseAgent, device: torch.device) -> Replay:
+    layout = Layout(envs, args.buffer_size, args.n_step, agent.extra_shape)
+    if device.type == "cuda" and layout.nbytes + GPU_WORKING_MEMORY < torch.cuda.mem_get_info()[0]:
+        replay = Replay(envs, layout, args.gamma, device)
+        if args.cuda_graphs:
+            replay.sample = Graphed(replay.sample)  # type: ignore[method-assign]
+        return replay
+    check_memory(layout)
+    return (HostReplay if device.type == "cuda" else Replay)(envs, layout, args.gamma, device)
 
 
 def check_memory(layout: Layout) -> None:

@@ -96,7 +96,7 @@ class Replay:
         turn, rows = self._turns_added, self._rows(self._turns_added)
         self.actions[rows].copy_(torch.from_numpy(step.action), non_blocking=True)
         if extra is not None and extra.shape == self.extras[rows].shape:
-            self.extras[rows].copy_(extra.detach(), non_blocking=True)
+            self.extras[rows].copy_(extra.detach())
         elif extra is not None or self.extras.numel():
             raise UserError(
                 f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
@@ -185,3 +185,15 @@ class Replay:
     def _rows(self, turn: int) -> slice:
         first = turn % self._n_turns * self._num_envs
         return slice(first, first + self._num_envs)
+
+
+class HostReplay(Replay):
+    """For a GPU that cannot hold the frames: batches reach it through pinned memory."""
+
+    def __init__(self, envs: Envs, layout: Layout, gamma: float, device: torch.device) -> None:
+        super().__init__(envs, layout, gamma, torch.device("cpu"))
+        self._destination = device
+
+    def sample(self, batch_size: int) -> Batch:
+        pinned = (column.contiguous().pin_memory() for column in super().sample(batch_size))
+        return Batch(*(column.to(self._destination, non_blocking=True) for column in pinned))

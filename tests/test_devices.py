@@ -1,0 +1,158 @@
+"""What keeps the GPU path right. The first test needs no GPU, and the rest are skipped without."""
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    TINY,
+    TINY_ATARI,
+    assert_same_bits,
+    assert_same_run,
+    load_script,
+    parse_args,
+    read_model,
+    series,
+    train,
+    train_until,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from cleanrl_style import agent as agents
+from cleanrl_style import launch
+from cleanrl_style.graphs import Graphed
+from cleanrl_style.optim import Target
+from cleanrl_style.replay import HostReplay, Layout, Replay
+from cleanrl_style.wrappers.make import make_envs
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+CUDA, META = torch.device("cuda"), torch.device("meta")
+IMAGES = TINY_ATARI | {"hidden_sizes": (16,)}
+CASES = [
+    ("os_c51_atari", IMAGES),
+    ("c51_atari", IMAGES | {"encoder": "small", "layer_norm": True}),
+    ("dqn_atari", TINY),
+    ("sac_ddm", TINY | {"env_id": "Reacher-v5"}),
+    ("sac_gumbel", IMAGES),
+    ("sac_discrete", TINY),
+    ("sac_discrete", TINY | {"actor_gradient": "reinforce"}),
+    ("sac_continuous", TINY | {"env_id": "Reacher-v5"}),
+]
+
+
+class OneDevice(TorchDispatchMode):
+    """Fails on any operation that takes or makes a tensor off the meta device."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        # Adam's kernel has no meta version. It works in place and returns nothing.
+        is_adam = operation is torch.ops.aten._fused_adam_.tensor_lr
+        result = None if is_adam else operation(*args, **kwargs or {})
+        tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)]
+        assert all(tensor.is_meta for tensor in tensors), operation
+        self.operations.append(operation)
+        return result
+
+
+def set_up(script, flags, device):
+    args = parse_args(script, **flags)
+    envs = make_envs(args.task, 4, 0, actions=args.actions)
+    torch.manual_seed(0)
+    agent = agents.build(load_script(script).Agent, args, envs, device)
+    replay = Replay(envs, Layout(envs, 64, 1, agent.extra_shape), 0.9, device)
+    generator = np.random.default_rng(0)
+    for _ in range(16):
+        extra = torch.rand(4, *agent.extra_shape).softmax(-1)
+        replay.add(envs.step(envs.actions.random(generator, 4)), extra)
+    return agent, replay
+
+
+def turn(script, agent, replay):
+    batch = replay.sample(8)
+    epsilon = [] if script.startswith("sac") else [torch.full((), 0.5, device=replay.device)]
+    outputs = agent.act(batch.obs, *epsilon), agent.update(batch)
+    for helper in agents.helpers(agent).values():
+        if isinstance(helper, Target):
+            helper.sync(0.5)
+    return outputs
+
+
+@pytest.mark.parametrize(("script", "flags"), CASES)
+def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
+    """A meta tensor has no values, so `.item()`, a branch or a data-dependent shape raises."""
+    agent, replay = set_up(script, flags, META)
+    state = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
+    with OneDevice() as first:
+        turn(script, agent, replay)
+    with OneDevice() as second:
+        turn(script, agent, replay)
+    assert first.operations == second.operations
+    assert torch.ops.aten._fused_adam_.tensor_lr in first.operations
+    # A graph holds addresses, so state must be changed in place.
+    after = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
+    assert all(a is b for a, b in zip(state, after, strict=True) if torch.is_tensor(a))
+
+
+def helper_states(agent):
+    helpers = agents.helpers(agent).values()
+    return [
+        h if torch.is_tensor(h) else h.state_dict() for h in helpers if not isinstance(h, Target)
+    ]
+
+
+@needs_gpu
+@pytest.mark.parametrize(("script", "flags"), CASES)
+def test_graphed_training_equals_eager_training(script, flags):
+    flags = flags | {"cuda": True, "train_frequency": 8, "anneal_lr": True}
+    train(script, "eager", **flags, cuda_graphs=False)
+    train(script, "graphed", **flags, cuda_graphs=True)
+    torch.testing.assert_close(read_model("eager"), read_model("graphed"), rtol=1e-3, atol=1e-5)
+
+
+@needs_gpu
+def test_each_replay_draws_afresh_and_takes_its_inputs():
+    graphed = Graphed(lambda x, scale: (x * scale, torch.rand_like(x)))
+    outputs = [graphed(torch.full((4,), n, device=CUDA).float(), n / 2) for n in range(8)]
+    assert [product[0].item() for product, _ in outputs] == [n * n / 2 for n in range(8)]
+    assert len({noise[0].item() for _, noise in outputs}) == 8
+
+
+@needs_gpu
+@pytest.mark.parametrize("script", ["os_c51_atari", "dqn_atari", "sac_ddm"])
+def test_low_precision_stays_close_to_float32(script):
+    losses = []
+    for mixed in (True, False):
+        agent, replay = set_up(script, IMAGES | {"mixed_precision": mixed}, CUDA)
+        losses.append(turn(script, agent, replay)[1]["losses/loss"].item())
+    assert losses[0] == pytest.approx(losses[1], rel=0.05, abs=1e-4)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("script", "flags"), [CASES[0], CASES[3]])
+def test_a_graphed_run_resumes_to_the_same_bits(script, flags):
+    flags = flags | {"cuda": True, "cuda_graphs": True, "train_frequency": 8}
+    train(script, "whole", **flags)
+    train_until(250, script, "pieces", **flags)
+    train(script, "pieces", **flags)
+    assert_same_run("whole", "pieces")
+
+
+@needs_gpu
+def test_a_run_moves_between_gpu_and_cpu():
+    train_until(200, "sac_ddm", **TINY | {"cuda": True})
+    train_until(300, "sac_ddm", **TINY)
+    run = train("sac_ddm", **TINY | {"cuda": True})
+    assert series("run", "charts/updates")[-1] == 300 // 8
+    assert_same_bits(read_model("run"), agents.model_state(run.agent))
+    assert all(tensor.device.type == "cpu" for tensor in read_model("run").values())
+
+
+@needs_gpu
+def test_a_buffer_too_large_for_the_gpu_stays_on_the_host(monkeypatch):
+    monkeypatch.setattr(launch, "GPU_WORKING_MEMORY", 2**60)
+    run = train("sac_ddm", **IMAGES | {"cuda": True, "cuda_graphs": True})
+    assert isinstance(run.replay, HostReplay) and not run.replay.frames.is_cuda
+    assert all(column.is_cuda for column in run.replay.sample(4))
