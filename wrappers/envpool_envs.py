@@ -24,6 +24,17 @@ PROTOCOLS: dict[str | None, dict[str, Any]] = {
 }
 
 
+def envpool_spec(task: Task, **options: Any) -> Any:
+    load_egl()
+    import envpool
+
+    warnings.filterwarnings("ignore", message=".*precision lowered")  # of EnvPool's own bounds
+    try:
+        return envpool.make_spec(JOINT_DISCRETE.get(task.env_id, task.env_id), **options)
+    except ImportError as error:  # some families need a system library
+        raise UserError(f"cannot make --env-id {task.env_id}: {error}") from error
+
+
 class EnvPoolEnvs(Envs):
     def __init__(
         self,
@@ -42,8 +53,7 @@ class EnvPoolEnvs(Envs):
         options = dict(PROTOCOLS[task.protocol])
         if task.max_episode_steps:
             options["max_episode_steps"] = task.max_episode_steps
-        warnings.filterwarnings("ignore", message=".*precision lowered")  # of EnvPool's own bounds
-        spec = envpool.make_spec(env_id, **options)
+        spec = envpool_spec(task, **options)
         observation_space = spec.gymnasium_observation_space
         action_space = spec.gymnasium_action_space
         if spec.config.max_num_players != 1:
@@ -91,6 +101,13 @@ class EnvPoolEnvs(Envs):
                 # One that ends in the no-ops after a lost life shows only in its refilled stack.
                 for row in (done & ~game_over).nonzero()[0]:
                     game_over[row] = not is_shifted(next_obs[row], obs[row])
+        # Some tasks, such as CliffWalking, ignore the time limit that they are given.
+        if not self.task.protocol and (limit := self.task.max_episode_steps):
+            overdue = ~done & (self.lengths + 1 >= limit)
+            if overdue.any():
+                obs = obs.copy()
+                obs[overdue] = self.observations.encode(self._pool.reset(self.ids[overdue])[0])
+                done, game_over = done | overdue, game_over | overdue
         return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, game_over)
 
     def render(self) -> NDArray[np.uint8]:

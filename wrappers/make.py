@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from cleanrl_style.wrappers.actions import Actions, Choice
-from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs
+from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs, envpool_spec
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.gymnasium_envs import GymnasiumEnvs, make_gymnasium_env
@@ -52,4 +52,4 @@ def has_images(task: Task) -> bool:
     if task.is_gymnasium:
         with closing(make_gymnasium_env(task)) as env:
             return Observations(env.observation_space).is_image
-    return task.protocol is not None
+    return Observations(envpool_spec(task).gymnasium_observation_space).is_image
