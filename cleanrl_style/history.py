@@ -39,7 +39,8 @@ class RecordedEnvs:
         step = self.inner.recv()
         self._actions += step.action.tobytes()
         channels = step.next_obs.shape[1] // self.inner.observations.stack
-        for part in (step.next_obs[:, -channels:], step.reward, step.terminated, step.done):
+        frames, starts = step.next_obs[:, -channels:], step.obs[step.done]
+        for part in (frames, starts, step.reward, step.terminated, step.done):
             self._digest = zlib.crc32(part.tobytes(), self._digest)
         self.turns += 1
         if self.turns % DIGEST_TURNS == 0:
