@@ -5,7 +5,7 @@ import itertools
 import math
 import sys
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal, DecimalException
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import tyro
@@ -97,7 +97,7 @@ def _whole_number(text: str) -> str:
     try:
         number = Decimal(text)
         return str(int(number)) if abs(number) < 10**18 and number % 1 == 0 else text
-    except InvalidOperation:
+    except DecimalException:
         return text
 
 

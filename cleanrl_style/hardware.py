@@ -13,7 +13,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0))
-    quotas = [*_cgroup_values("cpu", "cpu.max")]
+    quotas = [(quota, period) for quota, period in _cgroup_values("cpu", "cpu.max")]
     quotas += zip(
         (quota for (quota,) in _cgroup_values("cpu", "cpu.cfs_quota_us")),
         (period for (period,) in _cgroup_values("cpu", "cpu.cfs_period_us")),
@@ -37,7 +37,7 @@ def free_memory() -> int:
 
 def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
     """One file's words in our control group and each one above it, for cgroups v1 and v2."""
-    for line in OWN_CGROUPS.read_text().splitlines():
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers == "" or controller in controllers.split(","):
             relative = Path(group.lstrip("/"))

@@ -39,7 +39,7 @@ class Progress:
         speed = max(step - steps_then, 1) / (now - since)
         self._marks.append((now, step))
         left = (self._total - step) / speed
-        if step < self._learning_starts:
+        if step <= self._learning_starts:
             left += max(0, self._total - self._learning_starts) * self._update_seconds
         status = f"{speed:,.0f} steps/s, {duration(left)} left"
         if self.scores:
