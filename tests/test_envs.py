@@ -1,0 +1,178 @@
+import gymnasium
+import numpy as np
+import pytest
+from support import refused
+
+from cleanrl_style.wrappers.actions import Continuous
+from cleanrl_style.wrappers.envs import Episode
+from cleanrl_style.wrappers.make import make_envs
+from cleanrl_style.wrappers.tasks import Task
+
+
+def play(envs, turns, action=None):
+    generator = np.random.default_rng(0)
+    for _ in range(turns):
+        random = envs.actions.random(generator, envs.num_envs)
+        yield envs.step(random if action is None else np.full_like(random, action))
+
+
+def episodes(steps):
+    return [episode for step in steps for episode in step.episodes]
+
+
+def test_a_time_limit_keeps_its_last_observation_and_is_no_termination():
+    envs = make_envs(Task("toy_envs:Counter-v0"), 1, seed=1)
+    first, steps = envs.obs, list(play(envs, 4))
+    assert [first.item(), *(step.obs.item() for step in steps)] == [0, 1, 100, 101, 200]
+    assert [step.next_obs.item() for step in steps] == [1, 2, 101, 102]
+    assert [step.done.item() for step in steps] == [False, True, False, True]
+    assert not any(step.terminated.item() for step in steps)
+    assert episodes(steps) == [Episode(0, 2, 2)] * 2
+
+
+def test_envpools_reset_step_is_no_transition():
+    steps = list(play(make_envs(Task("Reacher-v4"), 1, seed=1, actions=Continuous), 51))
+    score = pytest.approx(sum(step.reward.item() for step in steps[:50]))
+    assert episodes(steps) == [Episode(0, score, 50)]
+    assert [step.done.item() for step in steps] == [False] * 49 + [True, False]
+    assert all(step.reward < 0 and not step.terminated for step in steps)
+
+
+def test_cartpole_transitions_obey_gymnasiums_dynamics():
+    envs, reference = make_envs(Task("CartPole-v1"), 3, seed=1), gymnasium.make("CartPole-v1")
+    obs, ends = envs.obs, 0
+    for step in play(envs, 100):
+        for row in range(3):
+            reference.reset()
+            reference.unwrapped.state = obs[row].astype(np.float64)
+            next_obs, reward, terminated, _, _ = reference.step(int(step.action[row]))
+            np.testing.assert_allclose(step.next_obs[row], next_obs, atol=1e-5)
+            assert (step.reward[row], step.terminated[row]) == (reward, terminated)
+        assert (abs(step.obs[step.done]) <= 0.05).all()
+        obs, ends = step.obs, ends + step.done.sum()
+    assert ends > 6
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "CliffWalking-v1", "Taxi-v3", "NChain-v0"])
+def test_a_tasks_time_limit_can_be_replaced(env_id):
+    steps = list(play(make_envs(Task(env_id, max_episode_steps=5), 2, seed=1), 10, action=0))
+    assert [episode.length for episode in episodes(steps)] == [5] * 4
+    assert not any(step.terminated.any() for step in steps)
+
+
+def test_a_time_limit_that_envpool_ignores_still_resets():
+    steps = list(play(make_envs(Task("CliffWalking-v1", max_episode_steps=2), 1, 1), 3, action=0))
+    assert [step.next_obs.argmax() for step in steps] == [24, 12, 24]
+    assert [step.obs.argmax() for step in steps] == [24, 36, 24]
+
+
+def test_five_lives_make_one_episode():
+    steps = list(play(make_envs(Task("Breakout-v5", "classic"), 1, seed=1), 400))
+    game = episodes(steps)[0]
+    lives = [turn for turn, step in enumerate(steps[: game.length]) if step.terminated]
+    assert len(lives) == 5 and lives[-1] == game.length - 1
+    assert game.score == sum(step.reward.item() for step in steps[: game.length]) > 0
+
+
+def test_rewards_are_clipped_for_learning_and_raw_in_the_score():
+    steps = list(play(make_envs(Task("SpaceInvaders-v5", "classic", 200), 1, seed=1), 200))
+    rewards = [step.reward.item() for step in steps]
+    assert set(rewards) == {0, 1}
+    assert episodes(steps)[0].score >= 5 * sum(rewards)
+
+
+def test_five_four_point_bricks_in_five_lives_score_twenty(monkeypatch):
+    envs = make_envs(Task("Breakout-v5", "classic"), 1, seed=1)
+    recv = envs._recv
+
+    def a_brick_a_life():
+        outcome = recv()
+        return outcome._replace(reward=4.0 * outcome.terminated)
+
+    monkeypatch.setattr(envs, "_recv", a_brick_a_life)
+    assert [episode.score for episode in episodes(play(envs, 300, action=1))][:2] == [20, 20]
+
+
+def test_sticky_has_no_episodic_lives():
+    steps = list(play(make_envs(Task("Breakout-v5", "sticky"), 1, seed=1), 300, action=1))
+    assert sum(step.terminated.item() for step in steps) == len(episodes(steps)) > 0
+
+
+@pytest.mark.parametrize("protocol", ["classic", "sticky"])
+def test_an_atari_time_limit_ends_the_game_and_bootstraps(protocol):
+    steps = list(play(make_envs(Task("Breakout-v5", protocol, 10), 1, seed=1), 20, action=0))
+    assert episodes(steps) == [Episode(0, 0, 10)] * 2
+    assert not any(step.terminated for step in steps)
+
+
+def test_a_game_over_on_the_time_limit_is_a_termination():
+    def run(limit, turns):
+        return list(play(make_envs(Task("Breakout-v5", "sticky", limit), 1, 1), turns, action=1))
+
+    length = episodes(run(None, 200))[0].length
+    assert run(length, length)[-1].terminated
+
+
+@pytest.mark.parametrize(
+    ("protocol", "expected"), [("classic", (0, True, 30)), ("sticky", (0.25, False, 1))]
+)
+def test_protocols(protocol, expected):
+    config = make_envs(Task("Pong-v5", protocol), 1, seed=1)._pool.config
+    names = ("repeat_action_probability", "episodic_life", "noop_max")
+    assert tuple(config[name] for name in names) == expected
+    assert (config["frame_skip"], config["max_episode_steps"]) == (4, 27_000)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "gymnasium:CartPole-v1"])
+def test_dropping_environments_leaves_the_others_alone(env_id):
+    whole, part = (make_envs(Task(env_id), 4, seed=1, threads=2) for _ in range(2))
+    rows = np.array([False, True, False, True])
+    part.keep(rows)
+    for step in play(whole, 100):
+        kept = part.step(step.action[rows])
+        np.testing.assert_array_equal(kept.obs, step.obs[rows])
+        assert kept.episodes == [episode for episode in step.episodes if rows[episode.env]]
+
+
+@pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Taxi-v3", "toy_envs:Chain-v0"])
+def test_discrete_observations_are_one_hot(env_id):
+    for step in play(make_envs(Task(env_id), 4, seed=1), 50):
+        assert step.obs.dtype == np.float32 and (step.obs.sum(1) == 1).all()
+
+
+def test_dictionaries_are_flattened_and_actions_keep_their_offset():
+    step = make_envs(Task("toy_envs:Echo-v0"), 2, seed=1).step(np.array([0, 2]))
+    assert step.obs.tolist() == [[-1, 0, 1], [1, 0, 1]]
+
+
+def test_images_come_channels_first():
+    envs = make_envs(Task("toy_envs:Pictures-v0"), 2, seed=1)
+    assert (envs.obs.shape, envs.obs.dtype) == ((2, 3, 42, 39), np.uint8)
+
+
+def test_discrete_bipedal_walker_has_81_actions():
+    envs = make_envs(Task("BipedalWalkerDiscrete-v3"), 2, seed=1)
+    plain = make_envs(Task("BipedalWalker-v3"), 2, seed=1, actions=Continuous)
+    assert envs.actions.n == 81
+    expected = plain.step(np.array([[-1.0, -1, 0, 1], [1, 1, 1, 1]]))
+    np.testing.assert_array_equal(envs.step(np.array([5, 80])).obs, expected.obs)
+
+
+def test_misuse_is_refused_before_envpool_sees_it():
+    for options in ({"num_envs": 0}, {"num_envs": 1, "threads": -1}):
+        with refused("environments and a thread"):
+            make_envs(Task("CartPole-v1"), seed=1, **options)
+    envs = make_envs(Task("CartPole-v1"), 2, seed=1)
+    with refused("no send"):
+        envs.recv()
+    with refused("lie in"):
+        envs.send(np.array([0, 2]))
+    envs.send(np.array([0, 1]))
+    with refused("twice"):
+        envs.send(np.array([0, 1]))
+    assert envs.recv().action.tolist() == [0, 1]
+
+
+def test_a_non_finite_reward_is_refused():
+    with refused("non-finite reward"):
+        make_envs(Task("toy_envs:NanReward-v0"), 1, seed=1).step(np.array([0]))

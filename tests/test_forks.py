@@ -1,0 +1,100 @@
+"""A copied and edited script is as good as ours."""
+
+from pathlib import Path
+
+from support import (
+    TINY,
+    assert_same_run,
+    command,
+    read_checkpoint,
+    read_config,
+    refused,
+    run_process,
+    script_path,
+    series,
+    train,
+    train_until,
+)
+
+
+def fork(*edits):
+    source = script_path("dqn_atari").read_text()
+    for old, new in edits:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    Path("elsewhere").mkdir(exist_ok=True)
+    Path("elsewhere/mine.py").write_text(source)
+    return "elsewhere/mine.py"
+
+
+def test_a_copy_trains_beside_the_users_own_modules():
+    script = fork()
+    for name in ("wrappers", "agents"):
+        Path(f"elsewhere/{name}.py").write_text("raise SystemExit('the wrong module')")
+    process = run_process(command(script, **TINY))
+    assert process.returncode == 0, process.stdout
+    assert read_config("run")["args"]["exp_name"] == "mine"
+    train("dqn_atari", "ours", **TINY)
+    assert_same_run("ours", "run")
+
+
+ADDITIONS = """
+import random
+
+import numpy as np
+
+
+@dataclass(kw_only=True)
+class Args(Args):
+    noise: Share = 0.5
+
+
+class Agent(Agent):
+    def __init__(self, args, envs):
+        super().__init__(args, envs)
+        self.noise, self.total = args.noise, torch.zeros(())
+        self.bonus = torch.nn.Parameter(torch.ones(()))
+        self.plain_adam = torch.optim.Adam([self.bonus], 0.01)
+
+    def update(self, batch):
+        self.total += self.noise * (random.random() + np.random.rand())
+        self.plain_adam.zero_grad()
+        (self.bonus - self.total).square().backward()
+        self.plain_adam.step()
+        logs = super().update(batch._replace(reward=batch.reward + self.bonus.detach()))
+        return {**logs, "charts/bonus": self.bonus}
+
+
+def main("""
+
+
+def test_a_forks_own_flags_state_and_random_draws_resume():
+    script = fork(("\ndef main(", ADDITIONS))
+    train(script, "unbroken", **TINY)
+    for step in (150, 250):
+        train_until(step, script, **TINY)
+    with refused("--noise was 0.5"):
+        train(script, **TINY, noise=0.1)
+    train(script, **TINY)
+    assert series("run", "charts/bonus") == series("unbroken", "charts/bonus") != []
+    assert series("run", "losses/loss") == series("unbroken", "losses/loss")
+
+
+def test_an_edit_in_mid_run_keeps_both_versions():
+    train_until(200, script := fork(), **TINY)
+    first = Path(script).read_text()
+    train(fork(("F.mse_loss", "F.huber_loss")), **TINY)
+    assert Path("run/mine.py.until-step-200").read_text() == first
+    assert Path("run/mine.py").read_text() == Path(script).read_text() != first
+
+
+def test_an_edit_that_the_checkpoint_does_not_fit_is_refused():
+    train_until(200, fork(), **TINY)
+    with refused("does not fit this script"):
+        train(fork(("\ndef main(", ADDITIONS)), **TINY)
+    assert read_checkpoint("run")["counters"]["global_step"] == 200
+
+
+def test_a_loop_that_skips_a_step_is_stopped():
+    with refused("each turn of the loop"):
+        train(fork(("replay.add(envs.recv())", "pass")), **TINY)

@@ -1,0 +1,69 @@
+import envpool
+import pytest
+from support import refused
+
+from cleanrl_style.wrappers.make import make_envs
+from cleanrl_style.wrappers.tasks import Task, resolve_task
+
+
+@pytest.mark.parametrize(
+    ("typed", "protocol", "task"),
+    [
+        ("Breakout-v5", None, Task("Breakout-v5", "classic")),
+        ("Breakout-v5", "sticky", Task("Breakout-v5", "sticky")),
+        ("BreakoutNoFrameskip-v4", None, Task("Breakout-v5", "classic")),
+        ("ALE/Breakout-v5", None, Task("Breakout-v5", "sticky")),
+        (" ale/mspacman-V5 ", None, Task("MsPacman-v5", "sticky")),
+        ("cartpole-v1", None, Task("CartPole-v1")),
+        ("CartPole-v1", "classic", Task("CartPole-v1")),
+        ("toy_envs:Chain-v0", None, Task("toy_envs:Chain-v0")),
+    ],
+)
+def test_spellings(typed, protocol, task):
+    assert resolve_task(typed, protocol) == task
+
+
+@pytest.mark.parametrize(
+    ("typed", "protocol", "message"),
+    [
+        ("Brakeout-v5", None, "Nearest: Breakout-v5"),
+        ("Pong", None, "Pong-v5"),
+        ("", None, "unknown --env-id"),
+        ("ALE/Pong-v5", "classic", "use Pong-v5"),
+        ("CartPole-v1", "sticky", "Atari"),
+        ("toy_envs:Chain-v0", "sticky", "Atari"),
+    ],
+)
+def test_refusals(typed, protocol, message):
+    with refused(message):
+        resolve_task(typed, protocol)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "message"),
+    [
+        ("no_such_module:Chain-v0", "no_such_module"),
+        ("toy_envs:Chian-v0", "Chian"),
+        ("toy_envs:a:b", "cannot make"),
+        ("TicTacToe-v1", "several players"),
+        ("MiniGrid-Empty-5x5-v0", "observations must be"),
+    ],
+)
+def test_a_task_that_cannot_be_played_is_refused(env_id, message):
+    with refused(message):
+        make_envs(resolve_task(env_id), 1, seed=1)
+
+
+def test_a_missing_system_library_is_named(monkeypatch):
+    def make_spec(_):
+        raise ImportError("needs Qt 5")
+
+    monkeypatch.setattr(envpool, "make_spec", make_spec)
+    with refused("BigfishEasy-v0: needs Qt 5"):
+        make_envs(resolve_task("BigfishEasy-v0"), 1, seed=1)
+
+
+def test_a_module_in_the_working_folder_is_found(tmp_path):
+    source = "import toy_envs\ntoy_envs.register('Beside', toy_envs.Chain)\n"
+    (tmp_path / "envs_beside.py").write_text(source)
+    assert make_envs(resolve_task("envs_beside:Beside-v0"), 1, seed=1).observations.shape == (3,)
