@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, Positive, RunArgs, Share, preset
 from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
@@ -15,6 +11,10 @@ from cleanrl_style.optim import Adam, Target
 from cleanrl_style.replay import Batch
 from cleanrl_style.run import Run
 from cleanrl_style.wrappers.envs import Envs
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 
 @dataclass(kw_only=True)

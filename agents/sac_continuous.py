@@ -4,11 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
-import torch.nn.functional as F
-from gymnasium import Space
-from torch import Tensor
-
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, Positive, preset
 from cleanrl_style.flags import parse
@@ -23,6 +18,11 @@ from cleanrl_style.soft import (
 )
 from cleanrl_style.wrappers.actions import Actions, Continuous
 from cleanrl_style.wrappers.envs import Envs
+
+import torch
+import torch.nn.functional as F
+from gymnasium import Space
+from torch import Tensor
 
 
 @dataclass(kw_only=True)

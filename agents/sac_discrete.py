@@ -6,9 +6,6 @@ The actor's gradient is the exact sum over actions, or REINFORCE's estimate from
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-import torch
-from torch import Tensor
-
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, preset
 from cleanrl_style.flags import parse
@@ -27,6 +24,9 @@ from cleanrl_style.soft import (
     max_entropy,
 )
 from cleanrl_style.wrappers.envs import Envs
+
+import torch
+from torch import Tensor
 
 
 @dataclass(kw_only=True)

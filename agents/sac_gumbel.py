@@ -7,10 +7,6 @@ whose argmax was the action, and the actor's gradient passes through the same no
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
-from gymnasium import Space
-from torch import Tensor
-
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, Positive, Several, preset
 from cleanrl_style.flags import parse
@@ -29,6 +25,10 @@ from cleanrl_style.soft import (
 )
 from cleanrl_style.wrappers.actions import Actions, categorical
 from cleanrl_style.wrappers.envs import Envs
+
+import torch
+from gymnasium import Space
+from torch import Tensor
 
 
 @dataclass(kw_only=True)

@@ -40,19 +40,17 @@ class MLP(nn.Module):
         super().__init__()
         lead = () if copies is None else (copies,)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        self.dtypes = []
         for inputs, outputs in itertools.pairwise(sizes):
             bound = inputs**-0.5  # nn.Linear's initialization
             self.weights.append(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(*lead, 1, outputs).uniform_(-bound, bound))
-            wide = (copies or 1) * args.batch_size * inputs * outputs >= WIDE_LAYER
-            self.dtypes.append(
-                compute_dtype(args, self.weights[0].device) if wide else torch.float32
-            )
-        # Observations and values need more than bfloat16's eight bits.
-        self.dtypes[0] = self.dtypes[-1] = torch.float32
+        *hidden, last = self.weights
+        wide = any(args.batch_size * weight.numel() >= WIDE_LAYER for weight in hidden)
+        dtype = compute_dtype(args, last.device) if wide else torch.float32
+        # Values need more than bfloat16's eight bits, so the last layer never uses it.
+        dtypes = [dtype] * len(hidden) + [torch.float32]
         self.layer_norm, self.copies = layer_norm, copies
-        self._layers = [*zip(self.weights, self.biases, self.dtypes, strict=True)]
+        self._layers = [*zip(self.weights, self.biases, dtypes, strict=True)]
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
