@@ -1,17 +1,17 @@
 """`cleanrl-style evaluate`: play a run's model, and print its score."""
 
 import dataclasses
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import tyro
-from scipy.special import stdtrit
 
 from cleanrl_style import launch, saved, video
 from cleanrl_style.args import Count, RunArgs, between
 from cleanrl_style.device import select_device
+from cleanrl_style.estimates import mean_interval
 from cleanrl_style.evaluation import evaluate
 from cleanrl_style.flags import from_config, parse_flags
 from cleanrl_style.folder import RunFolder
@@ -77,18 +77,14 @@ def main(argv: Sequence[str]) -> None:
 
 
 def summary(env_id: str, episodes: list[Episode]) -> str:
-    scores, count = [episode.score for episode in episodes], len(episodes)
-    mean = statistics.fmean(scores)
-    figures = [mean]
-    if count > 1:  # Student's t interval
-        margin = stdtrit(count - 1, 0.975) * statistics.stdev(scores) / count**0.5
-        figures += [mean - margin, mean + margin]
+    scores = np.array([episode.score for episode in episodes])
+    figures = [float(figure) for figure in mean_interval(scores) if not np.isnan(figure)]
     rows = {
         "returns": " ".join(f"{score:g}" for score in scores),
-        "mean length": f"{statistics.fmean(episode.length for episode in episodes):.0f} steps",
+        "mean length": f"{np.mean([episode.length for episode in episodes]):.0f} steps",
         "mean return": _with_interval([f"{figure:.2f}" for figure in figures]),
     }
-    if human_normalized(env_id, mean) is not None:
+    if human_normalized(env_id, 0) is not None:
         shares = [f"{human_normalized(env_id, figure):.1%}" for figure in figures]
         rows["human-normalized"] = _with_interval(shares)
     return "\n".join(f"{name:18}{text}" for name, text in rows.items())

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import statistics
 import sys
@@ -76,7 +77,7 @@ def finish(run: wandb.Run, folder: RunFolder, config: dict[str, Any]) -> None:
         # All that `cleanrl-style evaluate` needs.
         for path in (folder.model, folder.config, folder.result, folder.path / config["script"]):
             if path.exists():
-                run.save(path, base_path=folder.path, policy="now", glob=False)
+                run.save(shutil.copy(path, run.dir), base_path=run.dir, policy="now", glob=False)
     run.finish(exit_code=0 if finished else 1)
 
 

@@ -60,4 +60,4 @@ def action_names(task: Task) -> list[str]:
 
 def _emulator(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or it prints a banner
-    return gymnasium.make(f"ALE/{task.env_id}", **options)
+    return gymnasium.make(f"ALE/{task.env_id.replace('Toe3d', 'Toe3D')}", **options)
