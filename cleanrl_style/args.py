@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from gymnasium import Space
 
@@ -38,12 +38,12 @@ PRESET_COLUMNS = ("paper, Atari", "paper, vectors", "quick, Atari", "quick, vect
 def preset(paper_atari: T, paper_vectors: T, quick_atari: T, quick_vectors: T) -> T:
     """A default that follows `--preset` and the kind of observation."""
     columns = (paper_atari, paper_vectors, quick_atari, quick_vectors)
-    return cast(T, field(default=paper_atari, metadata={"presets": columns}))
+    return field(default=paper_atari, metadata={"presets": columns})
 
 
 def operational(default: T) -> T:
     """A flag that is no hyperparameter: it may change when a run resumes."""
-    return cast(T, field(default=default, metadata={"operational": True}))
+    return field(default=default, metadata={"operational": True})
 
 
 @dataclass(kw_only=True)
@@ -105,9 +105,21 @@ class RunArgs:
     """the W&B project"""
     wandb_entity: str | None = operational(None)
     """the W&B team or user"""
+    wandb_group: str | None = operational(None)
+    """the W&B group, which holds runs that belong together"""
+    tensorboard: bool = operational(False)
+    """write TensorBoard's files in the run's folder"""
+    capture_video: bool = operational(False)
+    """film an episode now and then, and at the end; it changes no result"""
+    video_frequency: Whole = operational(0)
+    """steps per video; 0 makes four in the run"""
+    video_steps: Count = operational(3000)
+    """the most steps in a video, at 30 a second"""
 
     cuda: bool = operational(True)
     """use a GPU when there is one"""
+    cuda_graphs: bool = operational(False)
+    """on a GPU, replay acting, sampling and updates from CUDA graphs (no GPU has run this yet)"""
     torch_deterministic: bool = operational(True)
     """on a GPU, use only kernels that repeat bit for bit (a CPU always does)"""
     mixed_precision: bool = operational(True)

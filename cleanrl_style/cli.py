@@ -10,6 +10,9 @@ from cleanrl_style.wrappers.errors import UserError
 # Each command but `train` is a module's `main(argv)`, imported only when it is called.
 COMMANDS = {
     "train": ("", "SCRIPT [flags]", "run a bundled script by name, or any script by path"),
+    "evaluate": ("cleanrl_style.evaluate_command", "RUN_DIR [flags]", "score or film a model"),
+    "sweep": ("cleanrl_style.sweep", "SCRIPT... [flags]", "run a grid, here or on Slurm"),
+    "report": ("cleanrl_style.report.command", "DIR... [flags]", "compare runs on one page"),
 }
 
 
@@ -20,7 +23,7 @@ def main() -> None:
         print(usage())
     elif command == "train":
         # Replaces this process, so that signals reach the script.
-        os.execv(sys.executable, [sys.executable, find_script(argv[0]), *argv[1:]])
+        os.execv(sys.executable, [sys.executable, str(find_script(argv[0])), *argv[1:]])
     elif command in COMMANDS:
         importlib.import_module(COMMANDS[command][0]).main(argv)
     else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -41,11 +42,11 @@ def describe_run(
         earlier.append(before)
     return {
         "format_version": FORMAT_VERSION,
-        "run_id": stored["run_id"] if stored else uuid.uuid4().hex[:12],
+        "run_id": stored["run_id"] if stored else _new_run_id(),
         "script": script.name,
         "protocol": args.protocol,
         "args": _as_json(args),
-        "operational_args": _operational(args),
+        "operational_args": operational_args(args),
         "import_paths": [str(script.parent), str(Path.cwd())],
         **setup,
         "earlier_setups": earlier,
@@ -56,7 +57,7 @@ def check_same_run(stored: dict[str, Any], args: RunArgs, script: Path) -> None:
     changes = []
     if stored["script"] != script.name:
         changes.append(f"the script was {stored['script']} and is now {script.name}")
-    free = _operational(args)
+    free = operational_args(args)
     for name, value in _as_json(args).items():
         before = stored["args"].get(name, value)
         extends = name == "total_timesteps" and value > before
@@ -69,12 +70,18 @@ def check_same_run(stored: dict[str, Any], args: RunArgs, script: Path) -> None:
         )
 
 
+def _new_run_id() -> str:
+    """A W&B sweep names its runs itself, and a later resume must go on under that name."""
+    given = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
+    return given or uuid.uuid4().hex[:12]
+
+
 def _as_json(args: RunArgs) -> dict[str, Any]:
     values: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(args), default=str))
     return values
 
 
-def _operational(args: RunArgs) -> list[str]:
+def operational_args(args: RunArgs) -> list[str]:
     # Through the bases, so that a script may give such a flag another default.
     classes = filter(dataclasses.is_dataclass, type(args).__mro__)
     fields = (field for cls in classes for field in dataclasses.fields(cls))

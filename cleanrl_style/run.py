@@ -27,9 +27,9 @@ from cleanrl_style.history import RecordedEnvs
 from cleanrl_style.metrics import Log
 from cleanrl_style.optim import Adam, Target
 from cleanrl_style.progress import Progress, say
-from cleanrl_style.replay import Layout, Replay
 from cleanrl_style.signals import StopRequest
-from cleanrl_style.tracking import Tracker
+from cleanrl_style.tracking import Tracker, check_tensorboard
+from cleanrl_style.video import TrainingVideos
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import make_envs
 
@@ -50,6 +50,7 @@ class Run(Generic[AgentT]):
     def __init__(self, args: RunArgs, agent_class: type[AgentT]) -> None:
         self.args, self.script = args, Path(inspect.getfile(agent_class)).resolve()
         args.exp_name = args.exp_name or self.script.stem
+        check_tensorboard(args)
         self.device = device = select_device(args)
         stored = launch.stored_config(RunFolder(args.run_dir)) if args.run_dir else None
         launch.fit_to_machine(args, stored, device)
@@ -61,14 +62,13 @@ class Run(Generic[AgentT]):
         envs = make_envs(args.task, args.num_envs, args.seed, actions=args.actions, threads=threads)
         self.envs = RecordedEnvs(envs, device)
         self.agent = agents.build(agent_class, args, envs, device)
-        layout = Layout(envs, args.buffer_size, args.n_step, self.agent.extra_shape)
-        launch.check_memory(layout)
-        self.replay = Replay(envs, layout, args.gamma, device)
+        self._videos = TrainingVideos(args, self.agent, envs, device)
+        self.replay = launch.make_replay(args, envs, self.agent, device)
         self.counters = Counters()
         self._helpers = [*agents.helpers(self.agent).values()]
         self._saved_step: int | None = None
         self._forecast = Forecast(
-            args, lambda: agents.build(agent_class, args, envs, device), self.replay
+            args, lambda: agents.build(agent_class, args, envs, device), self.replay, device
         )
         update = self.agent.update
 
@@ -103,10 +103,9 @@ class Run(Generic[AgentT]):
             folder.result.unlink(missing_ok=True)
             write_json(folder.config, config)
             folder.keep_script(self.script, self.step)
-            self._tracker = stack.enter_context(closing(Tracker(args, config, folder)))
-            self._log = stack.enter_context(
-                closing(Log(folder.metrics, log_state, self._tracker.log))
-            )
+            self._log = Log(folder.metrics, log_state, lambda rows: self._tracker.log(rows))
+            stack.callback(self._log.close)
+            self._tracker: Tracker = stack.enter_context(closing(Tracker(args, folder, self._stop)))
             launch.announce(args, config, stored)
             with closing(Progress("training", args.total_timesteps, self.step)) as progress:
                 yield from self._turns(progress)
@@ -133,6 +132,7 @@ class Run(Generic[AgentT]):
         self._saved_at = time.monotonic()
         started = self._saved_at - counters.seconds
         while (before := self.step) < args.total_timesteps:
+            started += self._videos.record_if_due(before, self._stop, self._tracker)
             # A longer run would take a last, partial turn whole, so it must go on from before it.
             if before + args.num_envs > args.total_timesteps or self._stop.signal:
                 self._save()
@@ -147,7 +147,7 @@ class Run(Generic[AgentT]):
             self._log_episodes(before, progress)
             if step // args.log_frequency > before // args.log_frequency:
                 self._log_means()
-            self._forecast.after_turn(self.envs.turns)
+            self._forecast.after_turn(step)
             progress.expect(args.learning_starts, self._forecast.update_seconds_per_step)
             progress.show(step, force=step == args.total_timesteps)
             due = step // args.checkpoint_frequency > before // args.checkpoint_frequency
@@ -162,6 +162,7 @@ class Run(Generic[AgentT]):
         self._check_finite(model)
         if args.save_model:
             write_tensors(self.folder.model, model)
+        self._videos.record_if_due(self.step, self._stop, self._tracker)
         scores = []
         if count := args.eval_episodes:
             played = evaluate(self.agent, args, count, self.device, self._exit_if_requested)
