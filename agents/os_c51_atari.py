@@ -26,19 +26,19 @@ class Args(RunArgs):
     buffer_size: int = preset(1_000_000, 10_000, 100_000, 160_000)
     learning_starts: int = preset(80_000, 10_000, 5_000, 2_000)
     train_frequency: int = preset(4, 10, 8, 8)
-    target_network_frequency: int = preset(10_000, 500, 1_000, 250)
+    target_network_frequency: int = preset(10_000, 500, 2_000, 250)
     batch_size: int = preset(32, 128, 64, 128)
     gamma: float = preset(0.99, 0.99, 0.99, 0.99)
     n_step: int = preset(1, 1, 3, 3)
     anneal_lr: bool = preset(False, False, True, True)
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((), (120, 84), (), (120, 84))
-    layer_norm: bool = preset(False, False, True, True)
-    learning_rate: Positive = preset(2.5e-4, 2.5e-4, 1e-3, 1e-3)
+    layer_norm: bool = preset(False, False, False, True)
+    learning_rate: Positive = preset(2.5e-4, 2.5e-4, 5e-4, 1e-3)
     """Adam's step size"""
     start_e: Share = 1.0
     """epsilon at the first step"""
-    end_e: Share = preset(0.01, 0.05, 0.01, 0.02)
+    end_e: Share = preset(0.01, 0.05, 0.005, 0.02)
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.1, 0.5, 0.1, 0.2)
     """the share of the run over which epsilon falls"""
@@ -97,9 +97,9 @@ def main(args: Args) -> None:
     run = Run(args, Agent)
     agent, envs, replay = run.agent, run.envs, run.replay
     decay_steps = args.exploration_fraction * args.total_timesteps
-    for step in run.steps():  # resumes, logs, saves and evaluates between turns
-        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, step)
-        run.log({"charts/epsilon": epsilon})
+    for _ in run.steps():  # resumes, logs, saves and evaluates between turns
+        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, run.turn_steps())
+        run.log({"charts/epsilon": epsilon.mean()})
         envs.send(agent.act(envs.obs, epsilon))
         for t in run.learning_steps():
             if t % args.train_frequency == 0:

@@ -85,7 +85,7 @@ class RunArgs:
     anneal_lr: bool = False
     """lower learning rates linearly to 0 over the second half of the run"""
     encoder: Encoder = "nature"
-    """for images: the Nature CNN, or a small one that sees frames less their mean"""
+    """for images: the Nature CNN, or a small one that sees what changes between frames"""
     hidden_sizes: Annotated[tuple[int, ...], between(1, 16_384)] = (256, 256)
     """widths of the fully connected layers"""
     layer_norm: bool = False

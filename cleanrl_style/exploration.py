@@ -7,8 +7,8 @@ from torch import Tensor
 EVALUATION_EPSILON = 0.001
 
 
-def linear_schedule(start: float, end: float, duration: float, step: int) -> float:
-    return end if step >= duration else start + (end - start) * step / duration
+def linear_schedule(start: float, end: float, duration: float, steps: Tensor) -> Tensor:
+    return torch.where(steps < duration, start + (end - start) * (steps / duration), end)
 
 
 def epsilon_greedy(q_values: Tensor, epsilon: Tensor | float) -> Tensor:

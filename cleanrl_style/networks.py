@@ -21,7 +21,7 @@ TILE = 4
 # (filters, kernel, stride) of each convolution, then the width of the layer that follows.
 CNNS = {
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
-    "small": (((16, 4, 4), (32, 3, 2), (32, 3, 1)), 256),
+    "small": (((32, 4, 4), (32, 3, 2), (32, 4, 2)), 256),
 }
 # Below this many multiply-adds in a layer, casting costs more than bfloat16 saves.
 WIDE_LAYER = 2**22
@@ -72,6 +72,7 @@ class CNN(nn.Module):
     """
 
     tile_order: Tensor
+    mixing: Tensor
     mean_image: Tensor | None
 
     def __init__(self, args: RunArgs, envs: Envs) -> None:
@@ -94,18 +95,26 @@ class CNN(nn.Module):
         self.linear = nn.Linear(channels * rows * columns, self.features)
         self.norm = nn.LayerNorm(self.features) if args.layer_norm else nn.Identity()
 
-        self.scale, mean = 1 / 255, None
+        mean, mixing = None, torch.eye(envs.observations.shape[0])
         if args.encoder == "small":
-            # Less its background, a frame is little but the moving objects, which are then loud.
-            image = torch.tensor(_mean_image(args))
-            self.scale, mean = 8 / 255, self._tile(image[None])
+            # What moves is small and matters most. So show the newest frame less its background,
+            # and, louder, the change from each frame to the next.
+            mean = self._tile(torch.tensor(_mean_image(args))[None])
+            changes = 8 * mixing.diff(dim=0)[: envs.observations.stack - 1]
+            mixing = torch.cat([changes, 2 * mixing[len(changes) :]])
         self.register_buffer("mean_image", mean)
+        self.register_buffer("mixing", mixing / 255)
 
     def _tile(self, images: Tensor) -> Tensor:
         rows, columns = self.grid
         pixels = images[..., : rows * TILE, : columns * TILE].flatten(1).contiguous()
         tiles = pixels.view(torch.int32).gather(1, self.tile_order.expand(len(images), -1))
         return tiles.view(torch.uint8).view(len(images), rows, columns, -1).permute(0, 3, 1, 2)
+
+    def _mixed(self, weight: Tensor) -> Tensor:
+        """Mixing the channels of the first weights equals mixing the frames, and costs far less."""
+        by_frame = weight.permute(0, 2, 3, 1).unflatten(3, (len(self.mixing), TILE**2))
+        return (self.mixing.T @ by_frame).flatten(3).permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = self.dtype
@@ -114,7 +123,7 @@ class CNN(nn.Module):
             x -= self.mean_image.to(dtype)
         for depth, conv in enumerate(self.convs):
             assert isinstance(conv, nn.Conv2d) and conv.bias is not None
-            weight = conv.weight if depth else conv.weight * self.scale  # fewer than the pixels
+            weight = conv.weight if depth else self._mixed(conv.weight)
             x = F.conv2d(x, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
         x = x.permute(0, 2, 3, 1).flatten(1)
         x = F.linear(x, self.linear.weight.to(dtype), self.linear.bias.to(dtype))

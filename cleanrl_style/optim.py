@@ -61,6 +61,16 @@ class Adam:
             own.copy_(value)
 
 
+def scale_learning_rates(optimizers: Iterable[object], share: float) -> None:
+    """Set each to a share of its first rate. What is no optimizer is passed over."""
+    for optimizer in optimizers:
+        if isinstance(optimizer, Adam):
+            optimizer.lr.fill_(share * optimizer.initial_lr)
+        elif isinstance(optimizer, torch.optim.Optimizer):
+            for group in optimizer.param_groups:
+                group["lr"] = share * group.setdefault("initial_lr", group["lr"])
+
+
 class Target(Generic[Network]):
     """A frozen copy of a network, called like it."""
 

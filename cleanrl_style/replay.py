@@ -7,6 +7,7 @@ window, so sampling is one uniform draw and a few gathers, with no rejection.
 """
 
 import math
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +80,7 @@ class Replay:
         self._n_turns = len(self.actions) // self._num_envs
 
         self._frames_added = self._turns_added = self._oldest_turn = self._size = 0
+        self._digest = 0  # of what was added, which a fork may have edited
         self._oldest_frames = np.zeros(self._n_turns, np.int64)  # that each turn's rows name
         self._window = torch.zeros(2, dtype=torch.int64, device=device)  # first row, and how many
         # The last n turns, whose returns are still being summed.
@@ -102,6 +104,9 @@ class Replay:
                 f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
             )
         self._oldest_frames[turn % self._n_turns] = self._current.min()
+        glimpse = step.next_obs.ravel()[:: 97 if self._stack > 1 else 1]
+        for part in (step.action, step.reward, step.terminated, step.done, glimpse):
+            self._digest = zlib.crc32(part.tobytes(), self._digest)
 
         reached = self._as_stacks(step.next_obs)
         following = np.column_stack([self._current[:, 1:], self._store(reached[:, -1])])
@@ -131,12 +136,20 @@ class Replay:
         action, extra = self.actions.index_select(0, rows), self.extras.index_select(0, rows)
         return Batch(obs, action, reward, discount, next_obs, extra)
 
-    def used_extras(self) -> Tensor:
-        """The one column that replaying the actions does not bring back."""
+    def state_dict(self) -> dict[str, Any]:
+        """Only what playing the actions back does not bring: the extra column."""
         used = self.extras[: self._turns_added * self._num_envs]
-        return (
-            used.cpu() if used.is_cuda else torch.from_numpy(used.numpy())
-        )  # saved without the rest
+        # A slice would be saved with all of the tensor behind it.
+        return {"extras": torch.from_numpy(used.numpy(force=True)), "digest": self._digest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Call once the steps have been added again."""
+        if state["digest"] not in (0, self._digest):  # 0: a fork keeps a buffer of its own
+            raise UserError(
+                "cannot resume: the script edits or skips steps before replay.add, so its buffer "
+                "cannot be rebuilt. Make such changes in update. The folder is untouched"
+            )
+        self.extras[: len(state["extras"])] = state["extras"]
 
     def _extend_returns(self, turn: int, step: Step, following: NDArray[np.int64]) -> None:
         newest, oldest = turn % self.n_step, (turn + 1) % self.n_step

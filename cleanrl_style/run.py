@@ -25,7 +25,7 @@ from cleanrl_style.forecast import Forecast
 from cleanrl_style.hardware import cores
 from cleanrl_style.history import RecordedEnvs
 from cleanrl_style.metrics import Log
-from cleanrl_style.optim import Adam, Target
+from cleanrl_style.optim import Target, scale_learning_rates
 from cleanrl_style.progress import Progress, say
 from cleanrl_style.signals import StopRequest
 from cleanrl_style.tracking import Tracker, check_tensorboard
@@ -111,6 +111,10 @@ class Run(Generic[AgentT]):
                 yield from self._turns(progress)
             self._finish()
 
+    def turn_steps(self) -> Tensor:
+        """The step that each environment is about to take, for schedules."""
+        return torch.arange(self.step, self.step + self.args.num_envs, device=self.device)
+
     def learning_steps(self) -> range:
         """This turn's steps, numbered 1, 2, ... from `--learning-starts`.
 
@@ -138,7 +142,7 @@ class Run(Generic[AgentT]):
                 self._save()
                 self._exit_if_requested()
             if args.anneal_lr:
-                self._scale_learning_rates(min(1, 2 * (1 - before / args.total_timesteps)))
+                scale_learning_rates(self._helpers, min(1, 2 * (1 - before / args.total_timesteps)))
             yield before
             if self.envs.turns != before // args.num_envs + 1:
                 raise UserError("each turn of the loop must call envs.send and envs.recv once")
@@ -181,11 +185,6 @@ class Run(Generic[AgentT]):
             say(f"Stopped at step {self.step:,}. To resume, add --run-dir {self.folder.path}")
             raise SystemExit(128 + self._stop.signal)
 
-    def _scale_learning_rates(self, share: float) -> None:
-        for helper in self._helpers:
-            if isinstance(helper, Adam):
-                helper.lr.fill_(share * helper.initial_lr)
-
     def _log_episodes(self, before: int, progress: Progress) -> None:
         for episode in self.envs.episodes:
             if (step := before + episode.env + 1) <= self.step:
@@ -227,7 +226,7 @@ class Run(Generic[AgentT]):
             "counters": dataclasses.asdict(self.counters),
             "agent": state,
             "envs": self.envs.state_dict(),
-            "replay_extras": self.replay.used_extras(),
+            "replay": self.replay.state_dict(),
             "random": random_state(self.device),
             "log": self._log.state_dict(),
         }
@@ -254,7 +253,7 @@ class Run(Generic[AgentT]):
                     self.replay.add(step, blank)
                     progress.show(self.envs.turns * self.args.num_envs)
                     self._exit_if_requested()
-            self.replay.extras[: len(checkpoint["replay_extras"])] = checkpoint["replay_extras"]
+            self.replay.load_state_dict(checkpoint["replay"])
         set_random_state(checkpoint["random"], self.device)
         log_state: dict[str, Any] = checkpoint["log"]
         return log_state

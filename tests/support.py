@@ -204,4 +204,4 @@ def assert_same_run(first, second):
     one, other = read_checkpoint(first), read_checkpoint(second)
     assert_same_bits(one["agent"], other["agent"])
     assert_same_bits(one["envs"]["actions"], other["envs"]["actions"])
-    assert_same_bits(one["replay_extras"], other["replay_extras"])
+    assert_same_bits(one["replay"], other["replay"])

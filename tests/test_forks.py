@@ -80,6 +80,20 @@ def test_a_forks_own_flags_state_and_random_draws_resume():
     assert series("run", "losses/loss") == series("unbroken", "losses/loss")
 
 
+def test_annealing_reaches_a_forks_torch_optimizer():
+    run = train(fork(("\ndef main(", ADDITIONS)), **TINY, anneal_lr=True)
+    assert abs(run.agent.plain_adam.param_groups[0]["lr"] - 0.01 * 4 / 200) < 1e-12
+
+
+def test_a_buffer_of_edited_steps_is_not_resumed_as_one_of_plain_steps():
+    script = fork(
+        ("replay.add(envs.recv())", "replay.add((s := envs.recv())._replace(reward=-s.reward))")
+    )
+    train_until(200, script, **TINY)
+    with refused("edits or skips steps"):
+        train(script, **TINY)
+
+
 def test_an_edit_in_mid_run_keeps_both_versions():
     train_until(200, script := fork(), **TINY)
     first = Path(script).read_text()

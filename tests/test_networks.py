@@ -39,6 +39,19 @@ def test_the_tiled_cnn_is_the_nature_cnn(flags):
     torch.testing.assert_close(cnn(images), expected)
 
 
+def test_the_small_cnn_sees_changes_and_the_newest_frame_less_the_background():
+    args, envs = setting(TINY_ATARI, encoder="small")
+    cnn, images = CNN(args, envs), random_images(envs)
+    centred = (images.float() - F.pixel_shuffle(cnn.mean_image.float(), 4)) / 255
+    x = torch.cat([8 * centred.diff(dim=1), 2 * centred[:, 3:]], 1)
+    first, second, third = cnn.convs
+    x = F.conv2d(x, F.pixel_shuffle(first.weight, 4), first.bias, stride=4).relu()
+    x = third(second(x).relu()).relu()
+    torch.testing.assert_close(cnn(images), cnn.linear(x.permute(0, 2, 3, 1).flatten(1)).relu())
+    (gradient,) = torch.autograd.grad(cnn(images).sum(), first.weight)
+    assert gradient.abs().sum(0).min() > 0
+
+
 @pytest.mark.parametrize("encoder", ["nature", "small"])
 def test_bfloat16_stays_near_float32(encoder, monkeypatch):
     args, envs = setting(PICTURES, encoder=encoder)

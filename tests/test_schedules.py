@@ -26,14 +26,16 @@ def test_updates_and_copies_do_not_depend_on_num_envs(script, num_envs, learning
 
 @pytest.mark.parametrize("num_envs", [1, 10])
 def test_epsilon_follows_the_summed_steps(num_envs):
-    flags = {"num_envs": num_envs, "log_frequency": 1, "total_timesteps": 100}
+    flags = {"num_envs": num_envs, "log_frequency": 10, "total_timesteps": 100}
     train("dqn_atari", **TINY | flags, start_e=1, end_e=0.5, exploration_fraction=0.5)
-    epsilons = series("run", "charts/epsilon")[:: 10 // num_envs]
-    assert epsilons == pytest.approx([1, 0.9, 0.8, 0.7, 0.6] + [0.5] * 5)
+    means_of_ten_steps = [0.955, 0.855, 0.755, 0.655, 0.555] + [0.5] * 5
+    assert series("run", "charts/epsilon") == pytest.approx(means_of_ten_steps)
 
 
 def test_a_schedule_of_no_length_is_at_its_end():
-    assert linear_schedule(1, 0.1, duration=0, step=0) == 0.1
+    assert linear_schedule(1, 0.1, duration=0, steps=torch.arange(2)).tolist() == pytest.approx(
+        [0.1, 0.1]
+    )
 
 
 def test_each_row_explores_on_its_own():
