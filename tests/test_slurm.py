@@ -54,8 +54,8 @@ PartitionName=high Nodes=ALL PriorityTier=2 PreemptMode=OFF
 # DQN, but it idles at each step that a file `pause-STEP` names, and seed 13 crashes.
 PAUSE = """\
         assert args.seed != 13, "unlucky"
-        while os.path.exists(f"pause-{step}") and not run._stop.signal:
-            open(f"paused-{step}-{args.seed}", "w").close(), time.sleep(0.1)
+        while os.path.exists(f"pause-{run.step}") and not run._stop.signal:
+            open(f"paused-{run.step}-{args.seed}", "w").close(), time.sleep(0.1)
         envs.send("""
 
 

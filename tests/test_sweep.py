@@ -170,7 +170,7 @@ def test_a_larger_total_extends_and_a_damaged_folder_fails_alone(capsys):
 def test_sigterm_checkpoints_every_run_and_the_sweep_resumes(monkeypatch):
     source = script_path("dqn_atari").read_text()
     pause = (  # at step 200, until the signal comes
-        "        while step == 200 and not run._stop.signal and not os.path.exists('go'):\n"
+        "        while run.step == 200 and not run._stop.signal and not os.path.exists('go'):\n"
         "            open(f'paused{args.seed}', 'w').close(), time.sleep(0.05)\n"
         "        envs.send("
     )
