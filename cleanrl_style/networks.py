@@ -98,10 +98,10 @@ class CNN(nn.Module):
         mean, mixing = None, torch.eye(envs.observations.shape[0])
         if args.encoder == "small":
             # What moves is small and matters most. So show the newest frame less its background,
-            # and, louder, the change from each frame to the next.
+            # and the change from each frame to the next.
             mean = self._tile(torch.tensor(_mean_image(args))[None])
-            changes = 8 * mixing.diff(dim=0)[: envs.observations.stack - 1]
-            mixing = torch.cat([changes, 2 * mixing[len(changes) :]])
+            changes = mixing.diff(dim=0)[: envs.observations.stack - 1]
+            mixing = torch.cat([8 * changes, 3 * mixing[len(changes) :]])
         self.register_buffer("mean_image", mean)
         self.register_buffer("mixing", mixing / 255)
 

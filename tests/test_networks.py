@@ -43,7 +43,7 @@ def test_the_small_cnn_sees_changes_and_the_newest_frame_less_the_background():
     args, envs = setting(TINY_ATARI, encoder="small")
     cnn, images = CNN(args, envs), random_images(envs)
     centred = (images.float() - F.pixel_shuffle(cnn.mean_image.float(), 4)) / 255
-    x = torch.cat([8 * centred.diff(dim=1), 2 * centred[:, 3:]], 1)
+    x = torch.cat([8 * centred.diff(dim=1), 3 * centred[:, 3:]], 1)
     first, second, third = cnn.convs
     x = F.conv2d(x, F.pixel_shuffle(first.weight, 4), first.bias, stride=4).relu()
     x = third(second(x).relu()).relu()

@@ -1,0 +1,40 @@
+"""Check and time the GPU path, in under ten minutes: `python -m benchmarks.gpu`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.timing import time_script
+
+SECONDS = 4
+MODES = {
+    "Eager float32": "--no-cuda-graphs --no-mixed-precision",
+    "Graphs": "--cuda-graphs",
+    "Graphs, not deterministic": "--cuda-graphs --no-torch-deterministic",
+}
+# A script, its flags, and the steps/s to reach on one H100 with 16 cores.
+WORK = [
+    ("os_c51_atari", "--env-id Breakout-v5", 10_000),
+    ("os_c51_atari", "--env-id Breakout-v5 --batch-size 256 --train-frequency 32", 20_000),
+    ("sac_ddm", "--env-id Swimmer-v5", 1_500),
+    ("sac_continuous", "--env-id Swimmer-v5", 1_500),
+]
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("PyTorch finds no GPU here")
+    tests = Path(__file__).parents[1] / "tests" / "test_devices.py"
+    subprocess.run([sys.executable, "-m", "pytest", "-q", tests], check=True)
+    print(f"Steps/s on {torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print(f"| Work | {' | '.join(MODES)} | Target |\n" + "| --- " * (len(MODES) + 2) + "|")
+    for script, flags, target in WORK:
+        timings = [time_script(script, f"{flags} {m}".split(), SECONDS) for m in MODES.values()]
+        speeds = " | ".join(f"{timing.steps_per_second:,.0f}" for timing in timings)
+        print(f"| `{script} {flags}` | {speeds} | {target:,} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
