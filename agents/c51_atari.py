@@ -21,12 +21,12 @@ from torch import Tensor
 @dataclass(kw_only=True)
 class Args(RunArgs):
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(10_000_000, 500_000, 640_000, 160_000)
+    total_timesteps: int = preset(10_000_000, 500_000, 400_000, 120_000)
     num_envs: int = preset(0, 16, 16, 16)
-    buffer_size: int = preset(1_000_000, 10_000, 200_000, 160_000)
+    buffer_size: int = preset(1_000_000, 10_000, 100_000, 120_000)
     learning_starts: int = preset(80_000, 10_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 10, 16, 8)
-    target_network_frequency: int = preset(10_000, 500, 800, 250)
+    train_frequency: int = preset(4, 10, 8, 8)
+    target_network_frequency: int = preset(10_000, 500, 400, 250)
     batch_size: int = preset(32, 128, 64, 128)
     gamma: float = preset(0.99, 0.99, 0.98, 0.99)
     n_step: int = preset(1, 1, 3, 3)
@@ -40,7 +40,7 @@ class Args(RunArgs):
     """epsilon at the first step"""
     end_e: Share = preset(0.01, 0.05, 0.005, 0.02)
     """epsilon from the end of its schedule"""
-    exploration_fraction: Share = preset(0.1, 0.5, 0.06, 0.2)
+    exploration_fraction: Share = preset(0.1, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
     n_atoms: Several = preset(51, 101, 51, 101)
     """K, the number of atoms"""
