@@ -114,7 +114,7 @@ class CNN(nn.Module):
     def _mixed(self, weight: Tensor) -> Tensor:
         """Mixing the channels of the first weights equals mixing the frames, and costs far less."""
         by_frame = weight.permute(0, 2, 3, 1).unflatten(3, (len(self.mixing), TILE**2))
-        return (self.mixing.T @ by_frame).flatten(3).permute(0, 3, 1, 2)
+        return torch.matmul(self.mixing.T, by_frame).flatten(3).permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = self.dtype

@@ -1,0 +1,40 @@
+"""Memory and update speed as OS-C51's million-step buffer fills, and then wraps around.
+
+Real Breakout steps are added over and over, which takes seconds where playing would take an hour.
+"""
+
+import itertools
+import time
+
+import psutil
+
+from cleanrl_style.agents.os_c51_atari import Agent, Args
+from cleanrl_style.flags import parse
+from cleanrl_style.run import Run
+
+UPDATES = 100
+
+
+def main() -> None:
+    run = Run(args := parse(Args), Agent)
+    steps = []
+    for _ in range(200):
+        run.envs.send(run.agent.act(run.envs.obs, 1.0))
+        steps.append(run.envs.recv())
+    steps = steps[-20:]  # by now, lives end as often as they do in random play
+    added, endless = 0, itertools.cycle(steps)
+    print("| Steps added | Transitions held | Process GB | ms an update |\n" + "| --- " * 4 + "|")
+    for share in (0.02, 1.1, 2):
+        while added < share * args.buffer_size:
+            run.replay.add(next(endless))
+            added += args.num_envs
+        start = time.perf_counter()
+        for _ in range(UPDATES):
+            run.agent.update(run.replay.sample(args.batch_size))
+        milliseconds = (time.perf_counter() - start) / UPDATES * 1000
+        gigabytes = psutil.Process().memory_info().rss / 1e9
+        print(f"| {added:,} | {len(run.replay):,} | {gigabytes:.2f} | {milliseconds:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
