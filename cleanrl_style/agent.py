@@ -1,5 +1,7 @@
 """What a script's `Agent` owes the run, and how the run saves all of it."""
 
+import io
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from cleanrl_style.args import RunArgs
 from cleanrl_style.graphs import Graphed
 from cleanrl_style.wrappers.envs import Envs
+from cleanrl_style.wrappers.errors import UserError
 
 AgentT = TypeVar("AgentT", bound="BaseAgent")
 
@@ -60,11 +63,24 @@ def model_state(agent: BaseAgent) -> dict[str, Tensor]:
 def training_state(agent: BaseAgent) -> dict[str, Any]:
     return {
         "model": model_state(agent),
-        "helpers": {
-            name: value if isinstance(value, Tensor) else value.state_dict()
-            for name, value in helpers(agent).items()
-        },
+        "helpers": {name: _helper_state(name, value) for name, value in helpers(agent).items()},
     }
+
+
+def _helper_state(name: str, helper: Any) -> Any:
+    """Tried out now, as a checkpoint that cannot load would otherwise be found out too late."""
+    state = helper if isinstance(helper, Tensor) else helper.state_dict()
+    file = io.BytesIO()
+    try:
+        torch.save(state, file)
+        file.seek(0)
+        torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"agent.{name}.state_dict() may hold only tensors, Python numbers, text, lists and "
+            "dicts. Turn NumPy values into tensors"
+        ) from error
+    return state
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """The flags that every agent has. A script adds its own, and gives all of them their values."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -83,7 +84,7 @@ class RunArgs:
     n_step: Annotated[int, between(1, 1000)]
     """rewards summed before bootstrapping; the papers use 1"""
     anneal_lr: bool = False
-    """lower learning rates linearly to 0 over the second half of the run"""
+    """lower the networks' learning rates linearly to 0 over the second half of the run"""
     encoder: Encoder = "nature"
     """for images: the Nature CNN, or a small one that sees what changes between frames"""
     hidden_sizes: Annotated[tuple[int, ...], between(1, 16_384)] = (256, 256)
@@ -101,7 +102,7 @@ class RunArgs:
     """write model.pt with each checkpoint and at the end"""
     track: bool = operational(False)
     """log to Weights & Biases"""
-    wandb_project_name: str = operational("cleanrl-style")
+    wandb_project_name: str = operational(os.environ.get("WANDB_PROJECT", "cleanrl-style"))
     """the W&B project"""
     wandb_entity: str | None = operational(None)
     """the W&B team or user"""

@@ -40,6 +40,9 @@ def describe_run(
     earlier = list(stored["earlier_setups"]) if stored else []
     if stored and (before := {key: stored[key] for key in setup}) != setup:
         earlier.append(before)
+    totals = list(stored["earlier_totals"]) if stored else []
+    if stored and stored["args"]["total_timesteps"] != args.total_timesteps:
+        totals.append(stored["args"]["total_timesteps"])
     return {
         "format_version": FORMAT_VERSION,
         "run_id": stored["run_id"] if stored else _new_run_id(),
@@ -50,6 +53,7 @@ def describe_run(
         "import_paths": [str(script.parent), str(Path.cwd())],
         **setup,
         "earlier_setups": earlier,
+        "earlier_totals": totals,
     }
 
 
@@ -60,7 +64,8 @@ def check_same_run(stored: dict[str, Any], args: RunArgs, script: Path) -> None:
     free = operational_args(args)
     for name, value in _as_json(args).items():
         before = stored["args"].get(name, value)
-        extends = name == "total_timesteps" and value > before
+        # Against the first total, so that a mistyped extension can be put right.
+        extends = name == "total_timesteps" and value >= [*stored["earlier_totals"], before][0]
         if value != before and name not in free and not extends:
             changes.append(f"{flag(name)} was {before} and is now {value}")
     if changes:

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import statistics
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -48,7 +49,9 @@ class Run(Generic[AgentT]):
     """Builds the environments, the agent and the replay buffer. `steps()` does the rest."""
 
     def __init__(self, args: RunArgs, agent_class: type[AgentT]) -> None:
-        self.args, self.script = args, Path(inspect.getfile(agent_class)).resolve()
+        # The script is the file with the loop, which may import its Agent from another.
+        caller = sys._getframe(1).f_globals.get("__file__", inspect.getfile(agent_class))
+        self.args, self.script = args, Path(caller).resolve()
         args.exp_name = args.exp_name or self.script.stem
         check_tensorboard(args)
         self.device = device = select_device(args)
@@ -120,7 +123,7 @@ class Run(Generic[AgentT]):
 
         Each comes exactly once whatever `--num-envs` is, so `t % period == 0` keeps any period.
         """
-        if not len(self.replay):
+        if self.envs.turns < self.args.n_step:
             return range(0)  # they wait for the first complete transition
         end = min(self.step + self.args.num_envs, self.args.total_timesteps)
         first = self.counters.learning_steps + 1
@@ -233,6 +236,8 @@ class Run(Generic[AgentT]):
         write_tensors(self.folder.checkpoint, checkpoint)
         if self.args.save_model:
             write_tensors(self.folder.model, state["model"])
+        else:
+            self.folder.model.unlink(missing_ok=True)  # an earlier start's would be evaluated
         self._saved_at, self._saved_step = time.monotonic(), self.step
 
     def _restore(self, checkpoint: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -245,6 +250,8 @@ class Run(Generic[AgentT]):
             raise UserError(f"{self.folder.checkpoint} does not fit this script: {error}") from None
         self.counters = Counters(**checkpoint["counters"])
         self._saved_step = self.step
+        if self.step > self.args.total_timesteps:
+            raise UserError(f"--total-timesteps must be at least the run's {self.step} so far")
         if self.step < self.args.total_timesteps:  # otherwise only the evaluation is left
             say(f"Resuming from step {self.step:,}, by replaying its actions.")
             blank = torch.zeros(self.args.num_envs, *self.agent.extra_shape)

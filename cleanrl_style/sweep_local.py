@@ -63,6 +63,10 @@ class Machine:
         """A core each, and more only where fewer runs than cores can go at once."""
         together: list[Share] = []
         for run in sorted(runs, key=lambda run: run.replay_bytes):
+            if run.args.cuda and self.gpus and max(self.gpus.values()) < GPU_MEMORY:
+                raise UserError(
+                    f"no GPU has the {GPU_MEMORY / 1e9} GB free that a run needs: see --no-cuda"
+                )
             if not self.place(run, 1, []):
                 raise UserError(
                     f"{run.name} does not fit in the free memory: its replay buffer alone takes "
@@ -82,10 +86,15 @@ class Machine:
 
 def this_machine(cuda: bool) -> Machine:
     gpus = {}
-    if count := cuda and torch.cuda.device_count():
+    if count := cuda and torch.cuda.is_available() and torch.cuda.device_count():
         # In another process, as asking leaves a CUDA context on each GPU.
         ask = f"import torch; print([torch.cuda.mem_get_info(i)[0] for i in range({count})])"
-        free = json.loads(subprocess.check_output([sys.executable, "-c", ask]))
+        answer = subprocess.run([sys.executable, "-c", ask], stdout=subprocess.PIPE)
+        if answer.returncode:
+            raise UserError(
+                "a GPU cannot be used, as above. Set CUDA_VISIBLE_DEVICES, or --no-cuda"
+            )
+        free = json.loads(answer.stdout)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         names = visible.split(",") if visible else map(str, range(count))
         gpus = dict(zip(names, free, strict=False))

@@ -94,6 +94,29 @@ def test_a_buffer_of_edited_steps_is_not_resumed_as_one_of_plain_steps():
         train(script, **TINY)
 
 
+def test_a_fork_of_the_loop_alone_is_its_own_script():
+    source = script_path("dqn_atari").read_text()
+    imports = "from cleanrl_style.agents.dqn_atari import *\n"
+    Path("loop.py").write_text(imports + source[source.index("def main(") :])
+    train("loop.py", **TINY)
+    assert read_config("run")["script"] == "loop.py"
+
+
+def test_a_fork_that_does_not_use_our_replay_still_gets_its_learning_steps():
+    edits = ("replay.add(envs.recv())", "envs.recv()"), ("run.log(agent.update(", "(lambda: (")
+    train_until(200, script := fork(*edits), **TINY)
+    train(script, **TINY)
+    assert series("run", "charts/target_syncs")[-1] == 6
+
+
+def test_state_that_would_not_load_is_refused_at_its_first_checkpoint():
+    edit = "self.adam.state_dict = lambda: {'mean': __import__('numpy').zeros(2)}"
+    script = fork(("\n    @torch.no_grad()", f"        {edit}\n\n    @torch.no_grad()"))
+    with refused(r"agent.adam.state_dict\(\) may hold only"):
+        train(script, **TINY, checkpoint_frequency=8)
+    assert not Path("run/checkpoint.pt").exists()
+
+
 def test_an_edit_in_mid_run_keeps_both_versions():
     train_until(200, script := fork(), **TINY)
     first = Path(script).read_text()

@@ -1,4 +1,4 @@
-"""Build an sdist, a wheel from it, and train from that wheel. Nothing is downloaded."""
+"""Build an sdist, a wheel from it, and train from that and from a git URL. Nothing is downloaded."""
 
 import importlib.util
 import os
@@ -21,13 +21,27 @@ def build(kind, source):
 
 
 @pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    clone, unpacked = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("sdist")
+def clone(tmp_path_factory):
+    clone = tmp_path_factory.mktemp("clone")
     ignored = shutil.ignore_patterns("__pycache__")
     for name in ("agents", "benchmarks", "cleanrl_style", "tests", "wrappers"):
         shutil.copytree(ROOT / name, clone / name, symlinks=True, ignore=ignored)
     for name in ("pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, clone)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run_process([*git, *words], cwd=clone, check=True)
+    return clone
+
+
+@pytest.fixture(scope="module")
+def git_url(clone):
+    return f"git+{clone.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def sdist(clone, tmp_path_factory):
+    unpacked = tmp_path_factory.mktemp("sdist")
     with tarfile.open(build("sdist", clone)) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(unpacked)
@@ -54,13 +68,14 @@ def test_the_wheel_holds_every_module_under_one_import_name(wheel):
     assert names == expected
 
 
-def test_the_installed_command_trains(wheel, tmp_path):
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_the_installed_command_trains(source, request, tmp_path):
     site = tmp_path / "site"
     # An environment that uv made has no pip.
     pip = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else ["uv", "pip"]
     python = ["--python", sys.executable] if pip[0] == "uv" else ["--no-compile"]
-    options = ["--no-index", "--no-deps", "--target", site, *python]
-    process = run_process([*pip, "install", *options, wheel])
+    options = ["--no-index", "--no-deps", "--no-build-isolation", "--target", site, *python]
+    process = run_process([*pip, "install", *options, request.getfixturevalue(source)])
     assert process.returncode == 0, process.stdout
     words = [site / "bin/cleanrl-style", "train", "os_c51_atari", *argv(run_dir="run", **TINY)]
     process = run_process(words, env=os.environ | {"PYTHONPATH": str(site)})

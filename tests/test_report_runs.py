@@ -216,3 +216,29 @@ def test_aggregates_compare_methods_on_the_same_tasks():
     assert list(suite.aggregates) == ["x", "y"]
     assert suite.description.startswith("Over A, B, C.")
     assert suite.description.endswith("same tasks: D, z.")
+
+
+def test_an_extended_run_stands_apart_from_fresh_ones():
+    train("dqn_atari", "runs/a", **TINY | {"total_timesteps": 200})
+    train("dqn_atari", "runs/a", **TINY)
+    train("dqn_atari", "runs/b", **TINY, seed=2)
+    assert "dqn_atari (extended_from=[200])" in study().methods
+    assert study(ignore=["extended_from"]).methods == ["dqn_atari"]
+
+
+def test_code_that_ran_no_step_splits_nothing():
+    fake_run("runs/a")
+    (fake_run("runs/b", seed=2) / "agent.py.until-step-0").write_text("LOSS = 2\n")
+    assert study().methods == ["agent"]
+
+
+def test_a_run_that_never_started_is_named_and_wandbs_copy_is_no_run():
+    (copy := fake_run("runs/a") / "wandb/run-1/files").mkdir(parents=True)
+    shutil.copy("runs/a/config.json", copy)
+    Path("runs/b").mkdir()
+    Path("runs/b/output.log").write_text("error: out of memory")
+    rows = read_all([Path("runs")])
+    assert [(row.name, isinstance(row, Problem)) for row in rows] == [
+        ("runs/a", False),
+        ("runs/b", True),
+    ]

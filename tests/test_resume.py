@@ -185,3 +185,19 @@ def test_another_set_up_is_recorded_and_announced(capsys):
     train("dqn_atari", **TINY)
     assert read_config("run")["earlier_setups"][0]["hardware"]["cpu"] == "another"
     assert "bits may differ" in capsys.readouterr().out
+
+
+def test_a_mistyped_extension_can_be_shortened():
+    train("dqn_atari", **TINY)
+    train_until(500, "dqn_atari", **TINY | {"total_timesteps": 10**8})
+    with refused("at least the run's 500"):
+        train("dqn_atari", **TINY | {"total_timesteps": 400})
+    assert train("dqn_atari", **TINY | {"total_timesteps": 600}).step == 600
+    assert Path("run/result.json").exists()
+
+
+def test_no_stale_model_outlives_a_resume_that_saves_none():
+    train_until(200, "dqn_atari", **TINY)
+    assert Path("run/model.pt").exists()
+    train("dqn_atari", **TINY, save_model=False)
+    assert not Path("run/model.pt").exists()

@@ -1,9 +1,8 @@
 """How a sweep shares out a machine. The machines are made up, and the runs are stand-ins."""
 
-import json
-import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import refused, started
@@ -86,8 +85,10 @@ def test_a_buffer_larger_than_every_gpu_counts_on_the_host(first_wave):
 
 def test_gpus_keep_the_names_that_the_user_gave(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setattr(subprocess, "check_output", lambda command: json.dumps([5, 6]))
+    answer = SimpleNamespace(returncode=0, stdout=b"[5, 6]")
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: answer)
     assert sweep_local.this_machine(cuda=True).gpus == {"3": 5, "GPU-ab": 6}
     assert sweep_local.this_machine(cuda=False).gpus == {}
 

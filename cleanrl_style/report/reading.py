@@ -32,6 +32,7 @@ class Config(msgspec.Struct):
     args: dict[str, Any]
     operational_args: list[str]
     hardware: dict[str, Any]
+    earlier_totals: list[int] = []
 
 
 class Args(msgspec.Struct):
@@ -77,16 +78,29 @@ def _find(path: Path, visited: set[Path]) -> Iterator[Path]:
         return
     visited.add(real)
     folder = RunFolder(path)
-    if folder.metrics.exists() or (
-        folder.config.is_file() and b'"operational_args"' in folder.config.read_bytes()
-    ):
+    is_run = (
+        folder.metrics.exists()
+        or _never_started(folder)
+        or (folder.config.is_file() and b'"operational_args"' in folder.config.read_bytes())
+    )
+    if is_run:
         yield path
     for child in sorted(path.iterdir()):
-        if child.is_dir() and not child.name.startswith("."):
+        # W&B's folder holds a copy of the run's config.json, and an output.log of its own.
+        if child.is_dir() and not child.name.startswith(".") and child.name != "wandb":
             yield from _find(child, visited)
 
 
+def _never_started(folder: RunFolder) -> bool:
+    """A sweep made the folder, and its run is queued or failed at once."""
+    planned = any((folder.path / name).exists() for name in ("output.log", "slurm.json"))
+    return planned and not folder.config.exists() and not folder.metrics.exists()
+
+
 def _read(folder: RunFolder, name: str) -> Iterator[Result | Problem]:
+    if _never_started(folder):
+        yield Problem(name, "unfinished: it has not started, or failed before its first step")
+        return
     try:
         config = msgspec.convert(folder.read_config(), Config)
         args = msgspec.convert(config.args, Args)
@@ -115,7 +129,9 @@ def _read(folder: RunFolder, name: str) -> Iterator[Result | Problem]:
                 key: value
                 for key, value in config.args.items()
                 if key not in (*config.operational_args, "env_id", "protocol", "seed")
-            },
+            }
+            # Its schedules followed another total for a while, so it is no fresh run's equal.
+            | ({"extended_from": config.earlier_totals} if config.earlier_totals else {}),
             **_curves(rows, finish),
         )
         if is_cut:
@@ -175,7 +191,8 @@ def _rounded(value: float, digits: int = 5) -> float:
 def _source(folder: Path, script: str) -> str:
     """Of every version of the script that the run went through."""
     copies = (path for path in folder.iterdir() if path.name.split(".until-step-")[0] == script)
-    return "+".join(sorted({_digest(path.read_bytes()) for path in copies})) or "unknown"
+    used = (path for path in copies if not path.name.endswith(".until-step-0"))
+    return "+".join(sorted({_digest(path.read_bytes()) for path in used})) or "unknown"
 
 
 @functools.cache
