@@ -1,4 +1,4 @@
-"""Build an sdist, a wheel from it, and train from that and from a git URL. Nothing is downloaded."""
+"""Build an sdist and a wheel, and train from that and from a git URL. Nothing is downloaded."""
 
 import importlib.util
 import os
