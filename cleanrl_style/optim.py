@@ -13,8 +13,7 @@ Network = TypeVar("Network", bound=nn.Module)
 class Adam:
     """`torch.optim.Adam(fused=True)`'s kernel, without that class's cost in Python.
 
-    On small networks that cost is a fifth of an update. All state is in tensors that are never
-    replaced, so a CUDA graph can hold a step.
+    All state is in tensors that are never replaced, so a CUDA graph can hold a step.
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, eps: float = 1e-8) -> None:
