@@ -29,30 +29,29 @@ from torch import Tensor
 class Args(SoftArgs):
     env_id: str = "Reacher-v5"
     # preset(paper on images, paper on vectors, quick on images, quick on vectors)
-    total_timesteps: int = preset(5_000_000, 1_000_000, 400_000, 240_000)
-    num_envs: int = preset(0, 1, 16, 16)
+    total_timesteps: int = preset(5_000_000, 1_000_000, 480_000, 960_000)
+    num_envs: int = preset(0, 1, 16, 32)
     buffer_size: int = preset(1_000_000, 1_000_000, 100_000, 200_000)
     learning_starts: int = preset(20_000, 5_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 1, 8, 4)
-    target_network_frequency: int = preset(4, 1, 8, 4)
+    train_frequency: int = preset(4, 1, 12, 16)
+    target_network_frequency: int = preset(4, 1, 12, 16)
     batch_size: int = preset(64, 256, 64, 128)
-    gamma: float = preset(0.99, 0.99, 0.97, 0.99)
+    gamma: float = preset(0.99, 0.99, 0.98, 0.99)
     n_step: int = preset(1, 1, 3, 5)
     anneal_lr: bool = preset(False, False, True, True)
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((256,), (256, 256), (128,), (128, 128))
     layer_norm: bool = preset(False, False, False, True)
-    policy_lr: float = preset(3e-4, 3e-4, 6e-4, 1e-3)
-    q_lr: float = preset(3e-4, 1e-3, 6e-4, 1e-3)
-    tau: float = preset(0.005, 0.005, 0.02, 0.02)
-    alpha: float = preset(0.02, 0.2, 0.01, 0.1)
+    policy_lr: float = preset(3e-4, 3e-4, 1e-3, 1e-3)
+    q_lr: float = preset(3e-4, 1e-3, 1e-3, 1e-3)
+    tau: float = preset(0.005, 0.005, 0.02, 0.05)
+    alpha: float = preset(0.02, 0.2, 0.01, 0.05)
     target_entropy_scale: Positive = 1.0
     """the entropy's target is minus this for each dimension of the action"""
 
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {
-        "Reacher-v5": {"total_timesteps": 120_000, "gamma": 0.95, "n_step": 1},
-        "Swimmer-v5": {"gamma": 0.999},
-        "BipedalWalker-v3": {"total_timesteps": 640_000},
+        "Reacher-v5": {"total_timesteps": 200_000, "gamma": 0.95, "n_step": 1},
+        "Swimmer-v5": {"total_timesteps": 400_000, "gamma": 0.999, "n_step": 20},
     }
 
     def actions(self, space: Space[Any]) -> Actions:

@@ -21,6 +21,7 @@ from cleanrl_style.soft import (
     Temperature,
     actor_network,
     entropy,
+    log_softmax,
     max_entropy,
 )
 from cleanrl_style.wrappers.actions import Actions, categorical
@@ -35,36 +36,53 @@ from torch import Tensor
 class Args(SoftArgs):
     env_id: str = "LunarLander-v3"
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(5_000_000, 1_000_000, 400_000, 240_000)
-    num_envs: int = preset(0, 1, 16, 16)
+    total_timesteps: int = preset(5_000_000, 1_000_000, 480_000, 960_000)
+    num_envs: int = preset(0, 1, 16, 32)
     buffer_size: int = preset(1_000_000, 1_000_000, 100_000, 200_000)
     learning_starts: int = preset(20_000, 5_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 1, 8, 4)
-    target_network_frequency: int = preset(4, 1, 8, 4)
+    train_frequency: int = preset(4, 1, 12, 16)
+    target_network_frequency: int = preset(4, 1, 12, 16)
     batch_size: int = preset(64, 256, 64, 128)
-    gamma: float = preset(0.99, 0.99, 0.97, 0.99)
+    gamma: float = preset(0.99, 0.99, 0.98, 0.99)
     n_step: int = preset(1, 1, 3, 5)
     anneal_lr: bool = preset(False, False, True, True)
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((256,), (256, 256), (128,), (128, 128))
     layer_norm: bool = preset(False, False, False, True)
-    policy_lr: float = preset(3e-4, 3e-4, 6e-4, 1e-3)
-    q_lr: float = preset(3e-4, 1e-3, 6e-4, 1e-3)
-    tau: float = preset(0.005, 0.005, 0.02, 0.02)
-    alpha: float = preset(0.02, 0.2, 0.01, 0.1)
-    target_entropy_scale: EntropyShare = preset(0.6, 0.5, 0.5, 0.4)
+    policy_lr: float = preset(3e-4, 3e-4, 1e-3, 1e-3)
+    q_lr: float = preset(3e-4, 1e-3, 1e-3, 1e-3)
+    tau: float = preset(0.005, 0.005, 0.02, 0.05)
+    alpha: float = preset(0.02, 0.2, 0.01, 0.05)
+    target_entropy_scale: EntropyShare = preset(0.6, 0.5, 0.7, 0.4)
     """the entropy's target, as a share of the uniform policy's"""
-    n_bins: Several = preset(11, 11, 7, 7)
+    n_bins: Several = preset(11, 11, 3, 3)
     """buckets in each dimension of a continuous action"""
     gumbel_temperature: Positive = 1.0
     """softens the critic's input, and leaves the action's distribution alone"""
 
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {
-        "CartPole-v1": {"total_timesteps": 80_000, "hidden_sizes": (64, 64)},
-        "LunarLander-v3": {"gamma": 0.995},
-        "Reacher-v5": {"total_timesteps": 120_000, "gamma": 0.95, "n_step": 1},
-        "Swimmer-v5": {"gamma": 0.999},
-        "BipedalWalker-v3": {"total_timesteps": 640_000},
+        "CartPole-v1": {
+            "total_timesteps": 320_000,
+            "n_step": 10,
+            "hidden_sizes": (64, 64),
+            "target_entropy_scale": 0.6,
+        },
+        "LunarLander-v3": {
+            "total_timesteps": 800_000,
+            "gamma": 0.995,
+            "n_step": 3,
+            "tau": 0.1,
+            "alpha_min": 0.05,
+            "target_entropy_scale": 0.25,
+        },
+        "Reacher-v5": {
+            "total_timesteps": 200_000,
+            "gamma": 0.95,
+            "n_step": 1,
+            "n_bins": 11,
+            "target_entropy_scale": 0.2,
+        },
+        "Swimmer-v5": {"total_timesteps": 400_000, "gamma": 0.999, "n_step": 20},
     }
 
     def actions(self, space: Space[Any]) -> Actions:
@@ -73,7 +91,7 @@ class Args(SoftArgs):
 
 def relaxed(log_pi: Tensor, g: Tensor, temperature: float) -> Tensor:
     """π_c = softmax(log π + g)."""
-    return torch.softmax((log_pi + g) / temperature, -1)
+    return log_softmax((log_pi + g) / temperature).exp()
 
 
 def soft_value(c: Tensor, h: Tensor, alpha: Tensor) -> Tensor:
@@ -99,7 +117,7 @@ class Agent(BaseAgent):
         self.gumbel_temperature = args.gumbel_temperature
 
     def log_pi(self, features: Tensor) -> Tensor:
-        return torch.log_softmax(self.actor(features), -1)
+        return log_softmax(self.actor(features))
 
     @torch.no_grad()
     def act(self, obs: Tensor) -> tuple[Tensor, Tensor]:

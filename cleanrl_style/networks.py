@@ -47,21 +47,24 @@ class MLP(nn.Module):
         *hidden, last = self.weights
         wide = any(args.batch_size * weight.numel() >= WIDE_LAYER for weight in hidden)
         dtype = compute_dtype(args, last.device) if wide else torch.float32
-        # Values need more than bfloat16's eight bits, so the last layer never uses it.
-        dtypes = [dtype] * len(hidden) + [torch.float32]
-        self.layer_norm, self.copies = layer_norm, copies
-        self._layers = [*zip(self.weights, self.biases, dtypes, strict=True)]
+        self.dtype, self.layer_norm, self.copies = dtype, layer_norm, copies
+        layers: list[tuple[Tensor, Tensor]] = [*zip(self.weights, self.biases, strict=True)]
+        *self._hidden, self._last = layers
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
         affine = torch.baddbmm if self.copies else torch.addmm
+        x = x.to(dtype := self.dtype)
         if self.copies:
             x = x.expand(self.copies, -1, -1)
-        for depth, (weight, bias, dtype) in enumerate(self._layers):
-            if depth:
-                x = (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
-            x = affine(bias.to(dtype), x.to(dtype), weight.to(dtype))
-        return x
+        for weight, bias in self._hidden:
+            x = affine(bias.to(dtype), x, weight.to(dtype))
+            x = (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
+        # Values need more than bfloat16's eight bits, so the last layer sums in float32.
+        weight, bias = self._last
+        if weight.shape[-1] == 1:  # matrix products are slow at one column
+            return (x * weight.mT.to(dtype)).sum(-1, keepdim=True, dtype=torch.float32) + bias
+        return affine(bias, x.float(), weight)
 
 
 class CNN(nn.Module):

@@ -23,7 +23,7 @@ def sample_beta(concentrations: Tensor, count: int) -> Tensor:
 
     With small a and b both draws underflow, and `torch.distributions.Beta` then returns 0.5.
     """
-    shapes = concentrations.expand(count, 2)
+    shapes = concentrations.float().expand(count, 2)
     # Gamma(a) is distributed as Gamma(a + 1) · U^(1 / a).
     log_uniform = (-torch.rand_like(shapes)).log1p()
     log_x, log_y = (torch._standard_gamma(shapes + 1).log() + log_uniform / shapes).unbind(1)

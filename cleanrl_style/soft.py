@@ -61,6 +61,11 @@ def actor_network(args: RunArgs, features: int, *shape: int) -> nn.Module:
     return nn.Sequential(body, nn.Unflatten(1, shape))
 
 
+def log_softmax(logits: Tensor) -> Tensor:
+    """Over the last dimension. When that is short, the CPU's kernel is far faster with it first."""
+    return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
+
+
 def entropy(log_pi: Tensor) -> Tensor:
     """Of [batch, ..., choice] categoricals, summed over the action's dimensions."""
     finite = log_pi.clamp(min=torch.finfo(log_pi.dtype).min)  # 0 log 0 is 0

@@ -95,3 +95,13 @@ def test_of_action():
     outputs = torch.arange(12).view(2, 3, 2)
     assert of_action(outputs, torch.tensor([2, 0])).tolist() == [[4, 5], [6, 7]]
     assert of_action(outputs[..., 0], torch.tensor([2, 0])).tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_single_output_keeps_more_bits_than_bfloat16_has(dtype):
+    mlp = MLP(setting(TINY)[0], [1, 255, 1], copies=2).requires_grad_(False)
+    mlp.dtype = dtype
+    for weight, bias in zip(mlp.weights, mlp.biases, strict=True):
+        weight.fill_(1.0)
+        bias.fill_(0.25)
+    assert mlp(torch.tensor([[3.0], [-1.0]])).tolist() == [[[255 * 3.25 + 0.25], [0.25]]] * 2
