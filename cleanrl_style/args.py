@@ -31,6 +31,8 @@ Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
 Share = Annotated[float, between(0, 1)]
 Rate = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Several = Annotated[int, between(2, 10_000)]
+SEED_RULE = between(0, 2**32 - 1)
+Threads = Annotated[int, between(0, 1024)]
 Encoder = Literal["nature", "small"]
 
 PRESET_COLUMNS = ("paper, Atari", "paper, vectors", "quick, Atari", "quick, vectors")
@@ -58,7 +60,7 @@ class RunArgs:
     """the published settings, or ones that learn in minutes on a CPU"""
     protocol: Protocol | None = None
     """Atari only. classic (the default): no-op starts, episodic lives. sticky: sticky actions"""
-    seed: Annotated[int, between(0, 2**32 - 1)] = 1
+    seed: Annotated[int, SEED_RULE] = 1
     """seeds the networks, exploration, sampling and every environment"""
     exp_name: str = operational("")
     """names the run (default: the script's name)"""
@@ -125,7 +127,7 @@ class RunArgs:
     """on a GPU, use only kernels that repeat bit for bit (a CPU always does)"""
     mixed_precision: bool = operational(True)
     """run wide layers in bfloat16 where the processor has it natively"""
-    num_threads: Annotated[int, between(0, 1024)] = operational(0)
+    num_threads: Threads = operational(0)
     """CPU threads; 0 suits the free cores and the network"""
 
     @property

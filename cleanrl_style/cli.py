@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 
 from cleanrl_style.scripts import bundled_scripts, find_script
@@ -25,6 +26,8 @@ def main() -> None:
         # Replaces this process, so that signals reach the script.
         os.execv(sys.executable, [sys.executable, str(find_script(argv[0])), *argv[1:]])
     elif command in COMMANDS:
+        if command == "report":  # it prints last, so `| head` may end it quietly
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         importlib.import_module(COMMANDS[command][0]).main(argv)
     else:
         raise UserError(f"unknown command {command!r}\n{usage()}")

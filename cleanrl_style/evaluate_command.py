@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 from cleanrl_style import launch, saved, video
-from cleanrl_style.args import Count, RunArgs, between
+from cleanrl_style.args import SEED_RULE, Count, RunArgs, Threads, between
 from cleanrl_style.device import select_device
 from cleanrl_style.estimates import mean_interval
 from cleanrl_style.evaluation import evaluate
@@ -32,7 +32,7 @@ class Options:
     """whole episodes to play"""
     protocol: Protocol | None = None
     """Atari only (default: the one it trained under)"""
-    seed: int | None = None
+    seed: Annotated[int | None, SEED_RULE] = None
     """seeds the environments and the policy (default: the run's)"""
     ale: bool = False
     """Atari only: play in Gymnasium's own ALE and preprocessing, as a check on EnvPool's"""
@@ -44,7 +44,7 @@ class Options:
     """where the video goes (default: videos/ in the run's folder)"""
     cuda: bool = True
     """use a GPU when there is one"""
-    num_threads: Annotated[int, between(0, 1024)] = 0
+    num_threads: Threads = 0
     """CPU threads; 0 repeats the run's if they fit"""
 
 
@@ -99,8 +99,6 @@ def _apply(options: Options, args: RunArgs) -> RunArgs:
     task = resolve_task(args.env_id, options.protocol or args.protocol)
     if options.ale and not task.protocol:
         raise UserError(f"--ale is for Atari games, and {args.env_id} is not one")
-    if options.seed is not None and not 0 <= options.seed < 2**32:
-        raise UserError(f"--seed must be from 0 to {2**32 - 1}, not {options.seed}")
     return dataclasses.replace(
         args,
         run_dir=options.run_dir,

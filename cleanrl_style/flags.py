@@ -45,7 +45,7 @@ def parse_flags(cls: type[T], argv: Sequence[str] | None = None, **options: Any)
             if isinstance(value, float) and not math.isfinite(value):
                 raise UserError(f"{flag(name)} must be a finite number, not {value}")
             for rule in getattr(hint, "__metadata__", ()):
-                if isinstance(rule, Rule) and not rule.holds(value):
+                if isinstance(rule, Rule) and value is not None and not rule.holds(value):
                     raise UserError(f"{flag(name)} must be {rule.expected}, not {value}")
     return parsed
 

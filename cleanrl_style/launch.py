@@ -69,9 +69,14 @@ def threads_for(args: RunArgs, stored: dict[str, Any] | None, device: torch.devi
     return threads
 
 
+def fits_on_gpu(replay_bytes: int, free: int) -> bool:
+    """A buffer that does not fit stays on the host."""
+    return replay_bytes + GPU_WORKING_MEMORY <= free
+
+
 def make_replay(args: RunArgs, envs: Envs, agent: BaseAgent, device: torch.device) -> Replay:
     layout = Layout(envs, args.buffer_size, args.n_step, agent.extra_shape)
-    if device.type == "cuda" and layout.nbytes + GPU_WORKING_MEMORY < torch.cuda.mem_get_info()[0]:
+    if device.type == "cuda" and fits_on_gpu(layout.nbytes, torch.cuda.mem_get_info()[0]):
         replay = Replay(envs, layout, args.gamma, device)
         if args.cuda_graphs:
             replay.sample = Graphed(replay.sample)  # type: ignore[method-assign]

@@ -20,7 +20,8 @@ from cleanrl_style.sweep_plan import PROCESS_MEMORY, SweepRun
 from cleanrl_style.wrappers.errors import UserError
 
 CUDA_MEMORY = 1_500_000_000  # allowed for CUDA's libraries on the host
-GPU_MEMORY = 600_000_000 + launch.GPU_WORKING_MEMORY  # CUDA's context, then the run
+CUDA_CONTEXT = 600_000_000
+GPU_MEMORY = CUDA_CONTEXT + launch.GPU_WORKING_MEMORY
 
 
 class Share(NamedTuple):
@@ -45,8 +46,7 @@ class Machine:
         """The run's share, if it fits beside those taken."""
         share = Share(threads, PROCESS_MEMORY + run.replay_bytes)
         if run.args.cuda and self.gpus:
-            # As in launch.make_replay, a buffer too large for the GPU stays on the host.
-            fits = run.replay_bytes + GPU_MEMORY <= max(self.gpus.values())
+            fits = launch.fits_on_gpu(run.replay_bytes, max(self.gpus.values()) - CUDA_CONTEXT)
             needed = GPU_MEMORY + run.replay_bytes * fits
             held = {gpu: [s.gpu_memory for s in taken if s.gpu == gpu] for gpu in self.gpus}
             roomy = [gpu for gpu, free in self.gpus.items() if sum(held[gpu]) + needed <= free]

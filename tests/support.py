@@ -4,20 +4,20 @@ Flags are keywords: `train("dqn_atari", "run", **TINY | {"seed": 2})`. Each test
 working folder, so a relative `run_dir` is safe.
 """
 
-import hashlib
-import importlib.util
 import json
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
+from cleanrl_style import scripts
 from cleanrl_style.args import flag
 from cleanrl_style.flags import parse
 from cleanrl_style.run import Run
@@ -59,12 +59,12 @@ def script_path(script):
 
 def load_script(script):
     path = script_path(script)
-    name = f"script_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
+    return _load_version(path, path.read_bytes())
+
+
+@cache
+def _load_version(path, content):
+    return scripts.load_script(path, [])
 
 
 def argv(**flags):
