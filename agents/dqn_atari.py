@@ -20,20 +20,20 @@ from torch import Tensor
 @dataclass(kw_only=True)
 class Args(RunArgs):
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(10_000_000, 500_000, 480_000, 120_000)
+    total_timesteps: int = preset(10_000_000, 500_000, 400_000, 200_000)
     num_envs: int = preset(0, 16, 16, 16)
-    buffer_size: int = preset(1_000_000, 10_000, 150_000, 120_000)
+    buffer_size: int = preset(1_000_000, 10_000, 100_000, 120_000)
     learning_starts: int = preset(80_000, 10_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 10, 12, 8)
+    train_frequency: int = preset(4, 10, 8, 8)
     target_network_frequency: int = preset(1_000, 500, 1_000, 250)
     batch_size: int = preset(32, 128, 64, 128)
-    gamma: float = preset(0.99, 0.99, 0.97, 0.99)
+    gamma: float = preset(0.99, 0.99, 0.98, 0.99)
     n_step: int = preset(1, 1, 3, 3)
     anneal_lr: bool = preset(False, False, True, True)
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((), (120, 84), (), (120, 84))
     layer_norm: bool = preset(False, False, False, True)
-    learning_rate: Positive = preset(1e-4, 2.5e-4, 6e-4, 1e-3)
+    learning_rate: Positive = preset(1e-4, 2.5e-4, 1e-3, 1e-3)
     """Adam's step size"""
     start_e: Share = 1.0
     """epsilon at the first step"""

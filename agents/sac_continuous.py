@@ -51,7 +51,13 @@ class Args(SoftArgs):
 
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {
         "Reacher-v5": {"total_timesteps": 200_000, "gamma": 0.95, "n_step": 1},
-        "Swimmer-v5": {"total_timesteps": 400_000, "gamma": 0.999, "n_step": 20},
+        "Swimmer-v5": {
+            "total_timesteps": 1_280_000,
+            "gamma": 0.999,
+            "n_step": 10,
+            "tau": 0.2,
+            "target_entropy_scale": 0.1,
+        },
     }
 
     def actions(self, space: Space[Any]) -> Actions:

@@ -86,7 +86,7 @@ class Args(SoftArgs):
             "n_bins": 11,
             "target_entropy_scale": 0.2,
         },
-        "Swimmer-v5": {"total_timesteps": 400_000, "gamma": 0.999, "n_step": 20},
+        "Swimmer-v5": {"total_timesteps": 1_280_000, "gamma": 0.999, "n_step": 20},
     }
 
     def actions(self, space: Space[Any]) -> Actions:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
 from cleanrl_style import traces
-from cleanrl_style.args import Rule, Share, Whole, between
+from cleanrl_style.args import SEED_RULE, Rule, Share, Whole, between
 from cleanrl_style.categorical import project
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.mdp import MDP, load
@@ -29,7 +29,7 @@ class Args:
     """0 is 60 when exact, and 10,000 when sampled"""
     seeds: Annotated[int, between(1, 1000)] = 20
     """independent runs, computed together"""
-    seed: Annotated[int, between(0, 2**32 - 1)] = 1
+    seed: Annotated[int, SEED_RULE] = 1
     """seeds them all"""
     gamma: float | None = None
     """the discount factor (default: 0.5 for the two examples, else 0.9)"""

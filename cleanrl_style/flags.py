@@ -113,4 +113,8 @@ def _describe(cls: type[RunArgs]) -> str:
     table = [f"  {name:27}" + "".join(f"{value!s:>16}" for value in row) for name, row in rows]
     summary = (sys.modules[cls.__module__].__doc__ or "").strip()
     intro = "These defaults follow --preset and --env-id. The list below shows the first column."
+    if cls.quick_tasks:
+        table += ["", "Under --preset quick, these tasks have values of their own:"]
+    for env_id, values in cls.quick_tasks.items():
+        table.append(f"  {env_id}: {', '.join(f'{flag(k)} {v}' for k, v in values.items())}")
     return "\n".join([summary, "", intro, "", *table])

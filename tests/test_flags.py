@@ -167,3 +167,14 @@ def test_stored_arguments_survive_added_and_removed_flags():
     stored = {"hidden_sizes": [3, 4], "removed": 1}
     args = from_config(load_script("dqn_atari").Args, stored)
     assert (args.hidden_sizes, args.seed) == ((3, 4), 1)
+
+
+def test_a_tasks_own_quick_values_apply_to_it_alone_and_are_in_the_help(capsys):
+    swimmer = {"env_id": "swimmer-v5", "preset": "quick"}
+    assert parse_args("sac_ddm", **swimmer).gamma == 0.999
+    assert parse_args("sac_ddm", **swimmer, gamma=0.99).gamma == 0.99
+    assert parse_args("sac_ddm", **swimmer | {"preset": "paper"}).gamma == 0.99
+    assert parse_args("sac_ddm", **swimmer | {"env_id": "Hopper-v5"}).gamma == 0.99
+    with pytest.raises(SystemExit):
+        parse_args("sac_ddm", "--help")
+    assert "Swimmer-v5: --total-timesteps" in capsys.readouterr().out
