@@ -1,70 +1,75 @@
 """What `--preset quick` learns: each task's median evaluation return over seeds, beside its target.
 
-It runs through the sweep, one run a core, so the same command finishes what is missing.
+It trains the runs that are not yet recorded, one a core. Stop it at any time, and start it again.
 """
 
 import statistics
 from dataclasses import dataclass
 
+from benchmarks.recorded import Cell, RecordOptions, markdown, obtain
 from cleanrl_style.flags import parse_flags
-from cleanrl_style.folder import RunFolder, read_json
-from cleanrl_style.sweep import Options, run_sweep
+from cleanrl_style.wrappers.errors import UserError
 
-VALUE = ("os_c51_atari", "c51_atari", "dqn_atari")
-DISCRETE = ("sac_ddm", "sac_gumbel", "sac_discrete")
+VALUE = {"os_c51_atari": "OS-C51", "c51_atari": "C51", "dqn_atari": "DQN"}
+DDM, GUMBEL = {"sac_ddm": "DDM"}, {"sac_gumbel": "Gumbel"}
+DISCRETE = DDM | GUMBEL | {"sac_discrete": "Discrete SAC"}
+SAC = {"sac_continuous": "Continuous SAC"}
 # A task, the return to reach, and the scripts that should reach it.
 TARGETS = [
     ("Pong-v5", 18, VALUE),
-    ("Breakout-v5", 30.5, ("os_c51_atari",)),
-    ("CartPole-v1", 475, VALUE + DISCRETE),
-    ("LunarLander-v3", 200, DISCRETE),
-    ("Reacher-v5", -6, ("sac_ddm", "sac_gumbel", "sac_continuous")),
-    ("BipedalWalker-v3", 280, ("sac_ddm", "sac_continuous")),
-    ("Swimmer-v5", 250, ("sac_ddm", "sac_continuous")),
+    ("Breakout-v5", 30.5, {"os_c51_atari": "OS-C51"}),
     ("Pong-v5", 15, DISCRETE),
+    ("CartPole-v1", 475, VALUE | DISCRETE),
+    ("LunarLander-v3", 200, DISCRETE),
+    ("Reacher-v5", -6, DDM | GUMBEL | SAC),
+    ("BipedalWalker-v3", 280, DDM | SAC),
+    ("Swimmer-v5", 250, DDM | SAC),
 ]
+# Results of seeds 1 to 3 guided these presets, so those seeds cannot judge them.
+LATER_SEEDS = {
+    ("c51_atari", "Pong-v5"): (4, 5, 6),
+    ("dqn_atari", "Pong-v5"): (4, 5, 6),
+    ("dqn_atari", "CartPole-v1"): (4, 5, 6),
+}
 
 
 @dataclass(kw_only=True)
-class Selection(Options):
-    sweep_dir: str = "runs/quick"
+class Selection(RecordOptions):
     scripts: tuple[str, ...] = ()
     """only these scripts"""
     env_ids: tuple[str, ...] = ()
     """only these tasks"""
-    seeds: tuple[int, ...] = (1, 2, 3)
-    """the presets were tuned on seeds above 100"""
+    seeds: tuple[int, ...] = ()
+    """default: three that tuning did not use"""
 
 
-def main(options: Selection) -> None:
-    cells = [
-        (script, env_id, target)
-        for env_id, target, scripts in TARGETS
-        for script in scripts
-        if script in (options.scripts or scripts) and env_id in (options.env_ids or [env_id])
-    ]
-    requests = [
-        (script, f"--preset quick --env-id {env_id} --seed {seed}".split())
-        for script, env_id, _ in cells
-        for seed in options.seeds
-    ]
-    folders = iter(run_sweep(requests, options))
-    if options.dry_run or not options.wait:
-        return
-    print(
-        "| Script | Task | Steps | Minutes | Each seed | Median | Target |\n" + "| --- " * 7 + "|"
-    )
-    for script, env_id, target in cells:
-        results = [read_json(RunFolder(next(folders)).result) for _ in options.seeds]
-        scores = [statistics.fmean(result["eval_returns"]) for result in results]
-        minutes = statistics.median(result["seconds"] for result in results) / 60
-        median = statistics.median(scores)
-        print(
-            f"| {script} | {env_id} | {results[0]['global_step']:,} | {minutes:.1f} "
-            f"| {', '.join(f'{score:.1f}' for score in scores)} | {median:.1f} "
-            f"| {target}{'' if median >= target else ', missed'} |"
-        )
+def table(options: Selection) -> str:
+    targets = {}
+    for env_id, target, scripts in TARGETS:
+        for script, name in scripts.items():
+            if script in (options.scripts or scripts) and env_id in (options.env_ids or [env_id]):
+                seeds = options.seeds or LATER_SEEDS.get((script, env_id), (1, 2, 3))
+                flags = f"--preset quick --env-id {env_id}"
+                targets[Cell(name, env_id, script, flags, seeds)] = target
+    known = {cell.script for cell in targets} | {cell.task for cell in targets}
+    if unknown := {*options.scripts, *options.env_ids} - known:
+        raise UserError(f"no row of this selection has {', '.join(sorted(unknown))}")
+    results, rows = obtain(targets, options), []
+    for cell, target in targets.items():
+        figures = ["", "", "not yet run", "", str(target)]
+        if runs := results.get(cell):
+            scores = [run.evaluation or 0.0 for run in runs]
+            median = statistics.median(scores)
+            figures = [
+                f"{runs[0].steps:,}",
+                f"{max(run.seconds[-1] for run in runs) / 60:.1f}",
+                ", ".join(f"{score:.1f}" for score in scores),
+                f"{median:.1f}",
+                f"{target}{'' if median >= target else ', **missed**'}",
+            ]
+        rows.append([cell.method, cell.task, *figures])
+    return markdown(["Agent", "Task", "Steps", "Minutes", "Each seed", "Median", "Target"], rows)
 
 
 if __name__ == "__main__":
-    main(parse_flags(Selection, description=__doc__))
+    print(table(parse_flags(Selection, description=__doc__)))

@@ -24,7 +24,7 @@ def main() -> None:
     steps = steps[-20:]  # by now, lives end as often as they do in random play
     added, endless = 0, itertools.cycle(steps)
     print("| Steps added | Transitions held | Process GB | ms an update |\n" + "| --- " * 4 + "|")
-    for share in (0.02, 1.1, 2):
+    for share in (0.1, 1.1, 2):
         while added < share * args.buffer_size:
             run.replay.add(next(endless))
             added += args.num_envs

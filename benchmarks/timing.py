@@ -39,7 +39,7 @@ def time_script(script: str, flags: Sequence[str], seconds: float) -> Timing:
         try:
             marks: list[tuple[int, float]] = []
             while len(marks) < 2 or marks[-1][1] - marks[0][1] < seconds:
-                time.sleep(1)
+                time.sleep(0.25)
                 if process.poll() is not None:
                     raise SystemExit(f"{script} {' '.join(flags)} ended early")
                 marks = _steady_marks(Path(folder, "metrics.jsonl"))
