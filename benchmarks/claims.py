@@ -74,7 +74,7 @@ CLAIMS = {
         "Fig. 5: DDM ends above SAC on Swimmer",
         "final", BETAS, "above", "SAC", (ex.SWIMMER,)),
     "swimmer-0.999": Claim(
-        "Fig. 5: the same, with a longer horizon",
+        "Fig. 5: DDM ends above SAC on Swimmer, with a longer horizon",
         "final", BETAS, "above", "SAC", (ex.PATIENT_SWIMMER,)),
     "beta-speed": Claim(
         "Another Beta than (0.1, 1) changes the speed on half the tasks or more",
