@@ -4,7 +4,7 @@ The actor's gradient is the exact sum over actions, or REINFORCE's estimate from
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, preset
@@ -15,6 +15,7 @@ from cleanrl_style.replay import Batch
 from cleanrl_style.run import Run
 from cleanrl_style.sampling import sample_categorical
 from cleanrl_style.soft import (
+    DISCRETE_TASKS,
     Critics,
     EntropyShare,
     SoftArgs,
@@ -56,22 +57,7 @@ class Args(SoftArgs):
     actor_gradient: Literal["exact", "reinforce"] = "exact"
     """sum over all actions, or take the score function of one sampled action"""
 
-    quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {
-        "CartPole-v1": {
-            "total_timesteps": 320_000,
-            "n_step": 10,
-            "hidden_sizes": (64, 64),
-            "target_entropy_scale": 0.6,
-        },
-        "LunarLander-v3": {
-            "total_timesteps": 800_000,
-            "gamma": 0.995,
-            "n_step": 3,
-            "tau": 0.1,
-            "alpha_min": 0.05,
-            "target_entropy_scale": 0.25,
-        },
-    }
+    quick_tasks = DISCRETE_TASKS
 
 
 def soft_value(log_pi: Tensor, q: Tensor, alpha: Tensor) -> Tensor:

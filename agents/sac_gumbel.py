@@ -5,7 +5,7 @@ whose argmax was the action, and the actor's gradient passes through the same no
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, Positive, Several, preset
@@ -15,6 +15,8 @@ from cleanrl_style.replay import Batch
 from cleanrl_style.run import Run
 from cleanrl_style.sampling import gumbel_noise
 from cleanrl_style.soft import (
+    BUCKETED_TASKS,
+    DISCRETE_TASKS,
     Critics,
     EntropyShare,
     SoftArgs,
@@ -60,30 +62,7 @@ class Args(SoftArgs):
     gumbel_temperature: Positive = 1.0
     """softens the critic's input, and leaves the action's distribution alone"""
 
-    quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {
-        "CartPole-v1": {
-            "total_timesteps": 320_000,
-            "n_step": 10,
-            "hidden_sizes": (64, 64),
-            "target_entropy_scale": 0.6,
-        },
-        "LunarLander-v3": {
-            "total_timesteps": 800_000,
-            "gamma": 0.995,
-            "n_step": 3,
-            "tau": 0.1,
-            "alpha_min": 0.05,
-            "target_entropy_scale": 0.25,
-        },
-        "Reacher-v5": {
-            "total_timesteps": 200_000,
-            "gamma": 0.95,
-            "n_step": 1,
-            "n_bins": 11,
-            "target_entropy_scale": 0.2,
-        },
-        "Swimmer-v5": {"total_timesteps": 1_280_000, "gamma": 0.999, "n_step": 20},
-    }
+    quick_tasks = DISCRETE_TASKS | BUCKETED_TASKS
 
     def actions(self, space: Space[Any]) -> Actions:
         return categorical(space, self.n_bins)

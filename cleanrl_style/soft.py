@@ -16,6 +16,35 @@ from cleanrl_style.wrappers.errors import UserError
 # At 1 the target is the uniform policy's entropy, which α can only chase to infinity.
 EntropyShare = Annotated[float, Rule("above 0 and below 1", lambda value: 0 < value < 1)]
 
+# What `--preset quick` changes by task for a categorical policy. The methods share it, so that
+# they compare on equal terms.
+DISCRETE_TASKS: dict[str, dict[str, Any]] = {
+    "CartPole-v1": {
+        "total_timesteps": 320_000,
+        "n_step": 10,
+        "hidden_sizes": (64, 64),
+        "target_entropy_scale": 0.6,
+    },
+    "LunarLander-v3": {
+        "total_timesteps": 800_000,
+        "gamma": 0.995,
+        "n_step": 3,
+        "tau": 0.1,
+        "alpha_min": 0.05,
+        "target_entropy_scale": 0.25,
+    },
+}
+BUCKETED_TASKS: dict[str, dict[str, Any]] = {
+    "Reacher-v5": {
+        "total_timesteps": 200_000,
+        "gamma": 0.95,
+        "n_step": 1,
+        "n_bins": 11,
+        "target_entropy_scale": 0.2,
+    },
+    "Swimmer-v5": {"total_timesteps": 1_280_000, "gamma": 0.999, "n_step": 20},
+}
+
 
 @dataclass(kw_only=True)
 class SoftArgs(RunArgs):
