@@ -34,7 +34,7 @@ class Cell(NamedTuple):
 class RecordOptions(Options):
     sweep_dir: str = "runs/benchmarks"
     results: str = ""
-    """the table to read and add to (default: the repository's); a new file trains all anew"""
+    """the table (default: the repository's); a new one and a new --sweep-dir train all anew"""
     out: str = ""
     """a folder in which to draw the runs, with `cleanrl-style report`"""
     dry_run: bool = False
@@ -44,7 +44,8 @@ class RecordOptions(Options):
 def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Result]]:
     """Train and record what is missing. Returns the cells that have all their seeds."""
     table = Path(options.results).expanduser() if options.results else TABLE
-    found = {cell: _find(cell, _read(table)) for cell in cells}
+    known = _read(table)
+    found = {cell: _find(cell, known) for cell in cells}
     missing = [
         (cell.script, [*cell.flags.split(), f"--seed={seed}"])
         for cell, runs in found.items()
@@ -55,8 +56,9 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
         table.parent.mkdir(parents=True, exist_ok=True)
         folders = run_sweep(missing, options)
         new = [row for row in read_all(folders) if isinstance(row, Result)] if options.wait else []
-        write_table(table, [*_read(table), *new])
-        found = {cell: _find(cell, _read(table)) for cell in found}
+        known = [*_read(table), *new]  # again, as another command may have added to it meanwhile
+        write_table(table, [*known])
+        found = {cell: _find(cell, known) for cell in found}
     complete = {
         cell: [runs[seed] for seed in cell.seeds]
         for cell, runs in found.items()
