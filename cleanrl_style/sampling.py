@@ -9,8 +9,8 @@ def gumbel_noise(like: Tensor) -> Tensor:
 
 
 def gumbel_from_uniform(uniform: Tensor) -> Tensor:
-    # torch.rand can return exactly 0.
-    return -(-uniform.clamp(min=torch.finfo(uniform.dtype).tiny).log()).log()
+    """-log(-log u). `torch.rand` can return exactly 0."""
+    return uniform.clamp(min=torch.finfo(uniform.dtype).tiny).log_().neg_().log_().neg_()
 
 
 def sample_categorical(log_pi: Tensor) -> Tensor:

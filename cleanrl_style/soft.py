@@ -92,7 +92,7 @@ def actor_network(args: RunArgs, features: int, *shape: int) -> nn.Module:
 
 def log_softmax(logits: Tensor) -> Tensor:
     """Over the last dimension. When that is short, the CPU's kernel is far faster with it first."""
-    return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
+    return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
 
 
 def entropy(log_pi: Tensor) -> Tensor:

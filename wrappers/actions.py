@@ -76,9 +76,10 @@ class Buckets(Continuous):
     def __init__(self, space: Space[Any], n_bins: int) -> None:
         super().__init__(space)
         self.n, self.dtype = n_bins, np.min_scalar_type(n_bins - 1)
+        self._levels = np.linspace(-1, 1, n_bins)
 
     def _decode(self, action: NDArray[Any]) -> NDArray[Any]:
-        return super()._decode(np.linspace(-1, 1, self.n)[action])
+        return super()._decode(self._levels[action])
 
 
 def categorical(space: Space[Any], n_bins: int) -> Actions:
