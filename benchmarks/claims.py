@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks import experiments as ex
-from benchmarks.recorded import Cell, RecordOptions, markdown, obtain
+from benchmarks import markdown
+from benchmarks.recorded import Cell, RecordOptions, obtain
 from benchmarks.verdicts import HOLDS, Measure, Relation, compare, verdict
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import Result
@@ -125,7 +126,7 @@ def table(options: Selection) -> str:
         [claim.text, f"`{name}`", *_judge(claim, results, options.scale)]
         for name, claim in claims.items()
     ]
-    return markdown(["Claim", "`--only`", "Difference, by task (seeds)", "Verdict"], rows)
+    return markdown.table(["Claim", "`--only`", "Difference, by task (seeds)", "Verdict"], rows)
 
 
 def _judge(claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale) -> list[str]:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from benchmarks.recorded import markdown
+from benchmarks import markdown
 from cleanrl_style import plots
 from cleanrl_style.agents import sac_ddm, sac_gumbel
 from cleanrl_style.args import Count, Several
@@ -111,7 +111,9 @@ def main(options: Options) -> None:
             axes.set_axis_off()
         (out := Path(options.out).expanduser()).mkdir(parents=True, exist_ok=True)
         plots.save(figure, out, "critic-shapes")
-    print(markdown(["Policies", "Critic", "To the expected return", "To the separator"], rows))
+    print(
+        markdown.table(["Policies", "Critic", "To the expected return", "To the separator"], rows)
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks import markdown
 from benchmarks.timing import time_script
 
 SECONDS = 4
@@ -29,11 +30,11 @@ def main() -> None:
     tests = Path(__file__).parents[1] / "tests" / "test_devices.py"
     subprocess.run([sys.executable, "-m", "pytest", "-q", tests], check=True)
     print(f"Steps/s on {torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    print(f"| Work | {' | '.join(MODES)} | Target |\n" + "| --- " * (len(MODES) + 2) + "|")
+    print(markdown.table(["Work", *MODES, "Target"]))
     for script, flags, target in WORK:
         timings = [time_script(script, f"{flags} {m}".split(), SECONDS) for m in MODES.values()]
-        speeds = " | ".join(f"{timing.steps_per_second:,.0f}" for timing in timings)
-        print(f"| `{script} {flags}` | {speeds} | {target:,} |", flush=True)
+        speeds = [f"{timing.steps_per_second:,.0f}" for timing in timings]
+        print(markdown.row([f"`{script} {flags}`", *speeds, f"{target:,}"]), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ It trains the runs that are not yet recorded, one a core. Stop it at any time, a
 import statistics
 from dataclasses import dataclass
 
-from benchmarks.recorded import Cell, RecordOptions, markdown, obtain
+from benchmarks import markdown
+from benchmarks.recorded import Cell, RecordOptions, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
@@ -68,7 +69,9 @@ def table(options: Selection) -> str:
                 f"{target}{'' if median >= target else ', **missed**'}",
             ]
         rows.append([cell.method, cell.task, *figures])
-    return markdown(["Agent", "Task", "Steps", "Minutes", "Each seed", "Median", "Target"], rows)
+    return markdown.table(
+        ["Agent", "Task", "Steps", "Minutes", "Each seed", "Median", "Target"], rows
+    )
 
 
 if __name__ == "__main__":

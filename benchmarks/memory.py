@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from benchmarks import markdown
 from cleanrl_style.agents.os_c51_atari import Agent, Args
 from cleanrl_style.flags import parse
 from cleanrl_style.run import Run
@@ -23,7 +24,7 @@ def main() -> None:
         steps.append(run.envs.recv())
     steps = steps[-20:]  # by now, lives end as often as they do in random play
     added, endless = 0, itertools.cycle(steps)
-    print("| Steps added | Transitions held | Process GB | ms an update |\n" + "| --- " * 4 + "|")
+    print(markdown.table(["Steps added", "Transitions held", "Process GB", "ms an update"]))
     for share in (0.1, 1.1, 2):
         while added < share * args.buffer_size:
             run.replay.add(next(endless))
@@ -33,7 +34,8 @@ def main() -> None:
             run.agent.update(run.replay.sample(args.batch_size))
         milliseconds = (time.perf_counter() - start) / UPDATES * 1000
         gigabytes = psutil.Process().memory_info().rss / 1e9
-        print(f"| {added:,} | {len(run.replay):,} | {gigabytes:.2f} | {milliseconds:.1f} |")
+        cells = f"{added:,}", f"{len(run.replay):,}", f"{gigabytes:.2f}", f"{milliseconds:.1f}"
+        print(markdown.row(cells))
 
 
 if __name__ == "__main__":

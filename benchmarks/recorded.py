@@ -69,10 +69,6 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
     return complete
 
 
-def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
 def _read(table: Path) -> list[Result]:
     return [row for row in read_table(table) if isinstance(row, Result)] if table.exists() else []
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.recorded import markdown
+from benchmarks import markdown
 from benchmarks.timing import time_script
 from cleanrl_style.args import Positive
 from cleanrl_style.flags import parse_flags
@@ -40,16 +40,16 @@ class Options:
 def main(options: Options) -> None:
     if unknown := {*options.only} - {*AXES}:
         raise SystemExit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(AXES)}")
-    print(markdown(["Script", "Flags", "Steps/s at the first", "At the second"], []))
+    print(markdown.table(["Script", "Flags", "Steps/s at the first", "At the second"]))
     for (flag, *ends), tasks in (AXES[name] for name in options.only):
         for task, scripts in tasks.items():
             for script in scripts:
                 timings = (
                     time_script(script, [*task.split(), flag, end], options.seconds) for end in ends
                 )
-                speeds = " | ".join(f"{timing.steps_per_second:,.0f}" for timing in timings)
+                speeds = [f"{timing.steps_per_second:,.0f}" for timing in timings]
                 flags = f"{task} {flag} {{{','.join(ends)}}}".strip()
-                print(f"| `{script}` | `{flags}` | {speeds} |", flush=True)
+                print(markdown.row([f"`{script}`", f"`{flags}`", *speeds]), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from dataclasses import dataclass
 
-from benchmarks import peers
+from benchmarks import markdown, peers
 from benchmarks.timing import Timing, peak_gb, time_script
 from cleanrl_style.args import Count, Positive
 from cleanrl_style.flags import parse_flags
@@ -65,14 +65,17 @@ def main(options: Options) -> None:
             timings[name].append(time_one(name, options))
             print(f"{name}: {timings[name][-1].steps_per_second:,.0f} steps/s", file=sys.stderr)
     speed = {name: statistics.median(t.steps_per_second for t in timings[name]) for name in names}
-    memory = {name: max(t.peak_gb for t in timings[name]) for name in names}
-    print(
-        "| Ours | Steps/s | Peak GB | Beside | Steps/s | Peak GB | Ratio |\n" + "| --- " * 7 + "|"
-    )
-    for ours in options.only:
-        for other in WORK[ours][2]:
-            cells = [f"{name} | {speed[name]:,.0f} | {memory[name]:.2f}" for name in (ours, other)]
-            print(f"| {' | '.join(cells)} | {speed[ours] / speed[other]:.2f}x |")
+    cells = {
+        name: [name, f"{speed[name]:,.0f}", f"{max(t.peak_gb for t in timings[name]):.2f}"]
+        for name in names
+    }
+    rows = [
+        [*cells[ours], *cells[other], f"{speed[ours] / speed[other]:.2f}x"]
+        for ours in options.only
+        for other in WORK[ours][2]
+    ]
+    figures = ["Steps/s", "Peak GB"]
+    print(markdown.table(["Ours", *figures, "Beside", *figures, "Ratio"], rows))
 
 
 if __name__ == "__main__":

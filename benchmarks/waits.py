@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.recorded import markdown
+from benchmarks import markdown
 from cleanrl_style.args import Count
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.folder import RunFolder
@@ -75,4 +75,4 @@ if __name__ == "__main__":
     options = parse_flags(Options, description=__doc__)
     with tempfile.TemporaryDirectory() as folder:
         waits = measure(Path(folder), options.steps)
-    print(markdown(["Wait", "Seconds"], ([name, f"{s:.1f}"] for name, s in waits.items())))
+    print(markdown.table(["Wait", "Seconds"], ([name, f"{s:.1f}"] for name, s in waits.items())))
