@@ -45,16 +45,17 @@ class MLP(nn.Module):
             self.weights.append(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(*lead, 1, outputs).uniform_(-bound, bound))
         *hidden, last = self.weights
-        wide = any(args.batch_size * weight.numel() >= WIDE_LAYER for weight in hidden)
-        dtype = compute_dtype(args, last.device) if wide else torch.float32
-        self.dtype, self.layer_norm, self.copies = dtype, layer_norm, copies
+        self._widest = max((weight.numel() for weight in hidden), default=0)
+        self.dtype = compute_dtype(args, last.device)
+        self.layer_norm, self.copies = layer_norm, copies
         layers: list[tuple[Tensor, Tensor]] = [*zip(self.weights, self.biases, strict=True)]
         *self._hidden, self._last = layers
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
         affine = torch.baddbmm if self.copies else torch.addmm
-        x = x.to(dtype := self.dtype)
+        dtype = self.dtype if len(x) * self._widest >= WIDE_LAYER else torch.float32
+        x = x.to(dtype)
         if self.copies:
             x = x.expand(self.copies, -1, -1)
         for weight, bias in self._hidden:

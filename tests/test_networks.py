@@ -104,4 +104,5 @@ def test_a_single_output_keeps_more_bits_than_bfloat16_has(dtype):
     for weight, bias in zip(mlp.weights, mlp.biases, strict=True):
         weight.fill_(1.0)
         bias.fill_(0.25)
-    assert mlp(torch.tensor([[3.0], [-1.0]])).tolist() == [[[255 * 3.25 + 0.25], [0.25]]] * 2
+    inputs = torch.tensor([[3.0], [-1.0]]).repeat(5000, 1)  # a small batch would stay in float32
+    assert mlp(inputs)[:, :2].tolist() == [[[255 * 3.25 + 0.25], [0.25]]] * 2
