@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import markdown
-from benchmarks.timing import time_script
+from benchmarks.timing import steps_per_second
 
 SECONDS = 4
 MODES = {
@@ -32,8 +32,10 @@ def main() -> None:
     print(f"Steps/s on {torch.cuda.get_device_name()}, torch {torch.__version__}\n")
     print(markdown.table(["Work", *MODES, "Target"]))
     for script, flags, target in WORK:
-        timings = [time_script(script, f"{flags} {m}".split(), SECONDS) for m in MODES.values()]
-        speeds = [f"{timing.steps_per_second:,.0f}" for timing in timings]
+        speeds = [
+            f"{steps_per_second(script, f'{flags} {mode}'.split(), SECONDS):,.0f}"
+            for mode in MODES.values()
+        ]
         print(markdown.row([f"`{script} {flags}`", *speeds, f"{target:,}"]), flush=True)
 
 

@@ -1,19 +1,21 @@
-"""One peer's steady steps per second: `python benchmarks/peers.py NAME SECONDS`.
+"""Train one peer until it is stopped: `python benchmarks/peers.py NAME --run-dir DIR`.
 
 It imports nothing of ours, so the peers may live in an environment of their own.
 """
 
-import sys
-import time
+import argparse
+import json
 import warnings
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-Advance = Callable[[], int]  # trains a little, and returns the steps that it took
+Report = Callable[[int], object]  # takes the steps so far
 BUFFER_SIZE, LEARNING_STARTS = 20_000, 1000
 
 
-def tianshou(env_id: str, batch_size: int, train_frequency: int) -> Advance:
+def tianshou(env_id: str, batch_size: int, train_frequency: int, report: Report) -> None:
     import envpool
     import torch
     from tianshou.algorithm import C51
@@ -43,18 +45,15 @@ def tianshou(env_id: str, batch_size: int, train_frequency: int) -> Advance:
     collector = Collector(agent, envs, replay, exploration_noise=True)
     collector.reset()
     collector.collect(n_step=LEARNING_STARTS)
-
-    def advance() -> int:
+    while True:
         with policy_within_training_step(policy):
             collector.collect(n_step=num_envs)
             for _ in range(num_envs // train_frequency):
                 agent.update(replay, batch_size)
-        return num_envs
-
-    return advance
+        report(collector.collect_step)
 
 
-def sb3_dqn() -> Advance:
+def sb3_dqn(report: Report) -> None:
     import ale_py
     import gymnasium
     from stable_baselines3 import DQN
@@ -64,38 +63,36 @@ def sb3_dqn() -> Advance:
     gymnasium.register_envs(ale_py)
     envs = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", n_envs=16), 4)
     greedy = {"exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
-    return _learning(DQN, "CnnPolicy", envs, train_freq=1, gradient_steps=4, **greedy)
+    _learn(DQN, "CnnPolicy", envs, report, train_freq=1, gradient_steps=4, **greedy)
 
 
-def sb3_sac() -> Advance:
+def sb3_sac(report: Report) -> None:
     from stable_baselines3 import SAC
 
-    return _learning(SAC, "MlpPolicy", "Swimmer-v5")
+    _learn(SAC, "MlpPolicy", "Swimmer-v5", report)
 
 
-def sbx_sac() -> Advance:
+def sbx_sac(report: Report) -> None:
     from sbx import SAC
 
-    return _learning(SAC, "MlpPolicy", "Swimmer-v5")
+    _learn(SAC, "MlpPolicy", "Swimmer-v5", report)
 
 
-def _learning(algorithm: Any, policy: str, envs: Any, **options: Any) -> Advance:
+def _learn(algorithm: Any, policy: str, envs: Any, report: Report, **options: Any) -> None:
     model = algorithm(
         policy, envs, buffer_size=BUFFER_SIZE, learning_starts=LEARNING_STARTS, **options
     )
-    model.learn(LEARNING_STARTS)
 
-    def advance() -> int:
-        before = model.num_timesteps
-        model.learn(160, reset_num_timesteps=False)
-        return int(model.num_timesteps - before)
+    def go_on(*_: object) -> bool:
+        report(model.num_timesteps)
+        return True
 
-    return advance
+    model.learn(10**9, callback=go_on)
 
 
-PEERS: dict[str, Callable[[], Advance]] = {
-    "tianshou-c51": lambda: tianshou("Breakout-v5", batch_size=32, train_frequency=4),
-    "tianshou-cartpole": lambda: tianshou("CartPole-v1", batch_size=128, train_frequency=10),
+PEERS: dict[str, Callable[[Report], None]] = {
+    "tianshou-c51": partial(tianshou, "Breakout-v5", 32, 4),
+    "tianshou-cartpole": partial(tianshou, "CartPole-v1", 128, 10),
     "sb3-dqn": sb3_dqn,
     "sb3-sac": sb3_sac,
     "sbx-sac": sbx_sac,
@@ -103,9 +100,9 @@ PEERS: dict[str, Callable[[], Advance]] = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    advance = PEERS[sys.argv[1]]()
-    advance()  # compiles, where the peer does
-    steps, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < float(sys.argv[2]):
-        steps += advance()
-    print(steps / elapsed)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=PEERS)
+    parser.add_argument("--run-dir", type=Path, required=True)
+    args = parser.parse_args()
+    with (args.run_dir / "metrics.jsonl").open("w", buffering=1) as log:
+        PEERS[args.name](lambda step: log.write(json.dumps({"global_step": step}) + "\n"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks import markdown
-from benchmarks.timing import time_script
+from benchmarks.timing import steps_per_second
 from cleanrl_style.args import Positive
 from cleanrl_style.flags import parse_flags
 
@@ -44,10 +44,10 @@ def main(options: Options) -> None:
     for (flag, *ends), tasks in (AXES[name] for name in options.only):
         for task, scripts in tasks.items():
             for script in scripts:
-                timings = (
-                    time_script(script, [*task.split(), flag, end], options.seconds) for end in ends
-                )
-                speeds = [f"{timing.steps_per_second:,.0f}" for timing in timings]
+                speeds = [
+                    f"{steps_per_second(script, [*task.split(), flag, end], options.seconds):,.0f}"
+                    for end in ends
+                ]
                 flags = f"{task} {flag} {{{','.join(ends)}}}".strip()
                 print(markdown.row([f"`{script}`", f"`{flags}`", *speeds]), flush=True)
 

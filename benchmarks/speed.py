@@ -4,27 +4,28 @@ uv run --with-requirements benchmarks/peers.txt python -m benchmarks.speed
 """
 
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
 
 from benchmarks import markdown, peers
-from benchmarks.timing import Timing, peak_gb, time_script
+from benchmarks.timing import Timing, script_command, time_in_turns
 from cleanrl_style.args import Count, Positive
 from cleanrl_style.flags import parse_flags
 
-BREAKOUT, SWIMMER = "--env-id Breakout-v5", "--env-id Swimmer-v5"
+# Steps are counted from the log, so where they are slow its rows must be close together.
+BREAKOUT = "--env-id Breakout-v5 --log-frequency 16"
+SWIMMER = "--env-id Swimmer-v5 --log-frequency 16"
 # Each of our runs, and what it is compared with: peers, or our own runs.
 WORK = {
     "os-c51": ("os_c51_atari", BREAKOUT, ["tianshou-c51"]),
     "c51": ("c51_atari", BREAKOUT, ["tianshou-c51"]),
     "dqn": ("dqn_atari", BREAKOUT, ["sb3-dqn"]),
+    "sac-discrete-atari": ("sac_discrete", BREAKOUT, ["c51"]),
     "c51-cartpole": ("c51_atari", "--env-id CartPole-v1 --num-envs 40", ["tianshou-cartpole"]),
     "sac": ("sac_continuous", SWIMMER, ["sb3-sac", "sbx-sac"]),
     "ddm": ("sac_ddm", SWIMMER, ["sac"]),
     "gumbel": ("sac_gumbel", SWIMMER, ["sac"]),
-    "sac-discrete-atari": ("sac_discrete", BREAKOUT, ["c51"]),
 }
 
 
@@ -34,47 +35,51 @@ class Options:
     """which of our runs to time"""
     flags: str = ""
     """more flags for our runs, such as --flags=--no-mixed-precision"""
-    seconds: Positive = 10
-    """of each timing"""
+    seconds: Positive = 4
+    """that each process runs in a round"""
     rounds: Count = 3
-    """every run is timed once a round, and the median counts"""
+    """each starts new processes, and the median counts"""
     peer_python: str = sys.executable
     """the Python that has benchmarks/peers.txt installed"""
 
 
-def time_one(name: str, options: Options) -> Timing:
-    if name in WORK:
-        script, flags, _ = WORK[name]
-        return time_script(script, [*flags.split(), *options.flags.split()], options.seconds)
-    command = [options.peer_python, peers.__file__, name, str(options.seconds)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
-    assert process.stdout
-    output, memory = process.stdout.read(), peak_gb(process)
-    if process.returncode:
-        raise SystemExit(f"{name} failed. Is benchmarks/peers.txt installed?")
-    return Timing(float(output.split()[-1]), memory)
+def command(name: str, options: Options) -> list[str]:
+    if name not in WORK:
+        return [options.peer_python, peers.__file__, name]
+    script, flags, _ = WORK[name]
+    return script_command(script, [*flags.split(), *options.flags.split()])
+
+
+def measure(options: Options) -> dict[str, list[Timing]]:
+    """The runs on one task take turns with each other."""
+    tasks: dict[str, set[str]] = defaultdict(set)
+    for ours in options.only:
+        _, task, others = WORK[ours]
+        tasks[task] |= {ours, *others}
+    timings = defaultdict(list)
+    for names in [*map(sorted, tasks.values())] * options.rounds:
+        commands = [command(name, options) for name in names]
+        for name, timing in zip(names, time_in_turns(commands, options.seconds), strict=True):
+            timings[name].append(timing)
+            print(f"{name}: {timing.steps_per_second:,.0f} steps/s", file=sys.stderr)
+    return timings
+
+
+def row(ours: str, other: str, timings: dict[str, list[Timing]]) -> list[str]:
+    cells = []
+    for name in (ours, other):
+        speeds, peaks = zip(*timings[name], strict=True)
+        cells += [name, f"{statistics.median(speeds):,.0f}", f"{max(peaks):.2f}"]
+    pairs = zip(timings[ours], timings[other], strict=True)
+    ratios = [mine.steps_per_second / theirs.steps_per_second for mine, theirs in pairs]
+    return [*cells, f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"]
 
 
 def main(options: Options) -> None:
     if unknown := set(options.only) - set(WORK):
         raise SystemExit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(WORK)}")
-    names = dict.fromkeys(name for ours in options.only for name in [ours, *WORK[ours][2]])
-    timings = defaultdict(list)
-    for _ in range(options.rounds):  # interleaved, so that a slow minute falls on all alike
-        for name in names:
-            timings[name].append(time_one(name, options))
-            print(f"{name}: {timings[name][-1].steps_per_second:,.0f} steps/s", file=sys.stderr)
-    speed = {name: statistics.median(t.steps_per_second for t in timings[name]) for name in names}
-    cells = {
-        name: [name, f"{speed[name]:,.0f}", f"{max(t.peak_gb for t in timings[name]):.2f}"]
-        for name in names
-    }
-    rows = [
-        [*cells[ours], *cells[other], f"{speed[ours] / speed[other]:.2f}x"]
-        for ours in options.only
-        for other in WORK[ours][2]
-    ]
-    figures = ["Steps/s", "Peak GB"]
+    timings, figures = measure(options), ["Steps/s", "Peak GB"]
+    rows = [row(ours, other, timings) for ours in options.only for other in WORK[ours][2]]
     print(markdown.table(["Ours", *figures, "Beside", *figures, "Ratio"], rows))
 
 
