@@ -35,12 +35,12 @@ from torch import Tensor
 class Args(SoftArgs):
     env_id: str = "LunarLander-v3"
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(5_000_000, 1_000_000, 480_000, 960_000)
+    total_timesteps: int = preset(5_000_000, 1_000_000, 960_000, 960_000)
     num_envs: int = preset(0, 1, 16, 32)
     buffer_size: int = preset(1_000_000, 1_000_000, 100_000, 200_000)
     learning_starts: int = preset(20_000, 5_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 1, 12, 16)
-    target_network_frequency: int = preset(4, 1, 12, 16)
+    train_frequency: int = preset(4, 1, 16, 16)
+    target_network_frequency: int = preset(4, 1, 16, 16)
     batch_size: int = preset(64, 256, 64, 128)
     gamma: float = preset(0.99, 0.99, 0.98, 0.99)
     n_step: int = preset(1, 1, 3, 5)

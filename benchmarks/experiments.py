@@ -36,6 +36,19 @@ REACHER, SWIMMER, PATIENT_SWIMMER = "Reacher-v5", "Swimmer-v5, γ 0.99", "Swimme
 DISCRETE_TASKS = (CARTPOLE, LANDER, DISCRETE_WALKER)
 SIX_TASKS = (*DISCRETE_TASKS, WALKER, REACHER, SWIMMER)
 CHEAP_TASKS = (CARTPOLE, REACHER)
+# Fewer steps than the quick preset's, to fit a CPU's budget.
+SHORTENED = {DISCRETE_WALKER: 640_000, SWIMMER: 480_000}
+
+# Results of seeds 1 to 3 guided these scripts' quick presets, so those seeds cannot judge them.
+GUIDED = {
+    PONG: ("c51_atari", "dqn_atari", "sac_ddm", "sac_gumbel", "sac_discrete"),
+    CARTPOLE: ("dqn_atari",),
+}
+
+
+def fresh_seeds(script: str, task: str, count: int = 3) -> tuple[int, ...]:
+    first = 4 if script in GUIDED.get(task, ()) else 1
+    return tuple(range(first, first + count))
 
 
 def cell(method: str, task: str, scale: Scale) -> Cell:
@@ -43,5 +56,6 @@ def cell(method: str, task: str, scale: Scale) -> Cell:
     flags += ["--env-id", task.replace(", γ", " --gamma")]
     if scale == "cpu":
         flags += ["--preset quick", *([ONE_STEP_ON_CPU] if method in ONE_STEP_METHODS else [])]
-    seeds = (1, 2, 3, 4, 5) if task in CHEAP_TASKS else (1, 2, 3)
+        flags += [f"--total-timesteps {SHORTENED[task]}"] if task in SHORTENED else []
+    seeds = fresh_seeds(script, task, 5 if task in CHEAP_TASKS else 3)
     return Cell(method, task, script, " ".join(flags), seeds)

@@ -7,6 +7,7 @@ import statistics
 from dataclasses import dataclass
 
 from benchmarks import markdown
+from benchmarks.experiments import fresh_seeds
 from benchmarks.recorded import Cell, RecordOptions, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
@@ -26,12 +27,6 @@ TARGETS = [
     ("BipedalWalker-v3", 280, DDM | SAC),
     ("Swimmer-v5", 250, DDM | SAC),
 ]
-# Results of seeds 1 to 3 guided these presets, so those seeds cannot judge them.
-LATER_SEEDS = {
-    ("c51_atari", "Pong-v5"): (4, 5, 6),
-    ("dqn_atari", "Pong-v5"): (4, 5, 6),
-    ("dqn_atari", "CartPole-v1"): (4, 5, 6),
-}
 
 
 @dataclass(kw_only=True)
@@ -49,7 +44,7 @@ def table(options: Selection) -> str:
     for env_id, target, scripts in TARGETS:
         for script, name in scripts.items():
             if script in (options.scripts or scripts) and env_id in (options.env_ids or [env_id]):
-                seeds = options.seeds or LATER_SEEDS.get((script, env_id), (1, 2, 3))
+                seeds = options.seeds or fresh_seeds(script, env_id)
                 flags = f"--preset quick --env-id {env_id}"
                 targets[Cell(name, env_id, script, flags, seeds)] = target
     known = {cell.script for cell in targets} | {cell.task for cell in targets}
