@@ -74,7 +74,7 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
 
 def soft_value(q: Tensor, log_pi: Tensor, alpha: Tensor) -> Tensor:
     """Q(s, a) - α log π(a|s), by the lower of the twin critics."""
-    return torch.minimum(*q) - alpha * log_pi
+    return q.amin(0) - alpha * log_pi
 
 
 def critic_loss(q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
@@ -93,13 +93,18 @@ class Agent(BaseAgent):
         self.actor_adam = Adam(self.actor.parameters(), args.policy_lr)
         self.temperature = Temperature(args, -args.target_entropy_scale * dimensions)
 
-    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """μ, log σ and ε."""
         mean, log_std = self.actor(features).unbind(1)
-        return squashed_gaussian(mean, log_std.clamp(-20, 2), torch.randn_like(mean))
+        return mean, log_std.clamp(-20, 2), torch.randn_like(mean)
+
+    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return squashed_gaussian(*self.draw(features))
 
     @torch.no_grad()
     def act(self, obs: Tensor) -> Tensor:
-        return self.sample(self.critics.encoder(obs))[0]
+        mean, log_std, noise = self.draw(self.critics.encoder(obs))
+        return torch.tanh(mean + log_std.exp() * noise)
 
     def play(self, obs: Tensor) -> Tensor:
         return torch.tanh(self.actor(self.critics.encoder(obs))[:, 0])

@@ -80,7 +80,7 @@ def mixture(pi: Tensor, action: Tensor, delta: Tensor) -> Tensor:
 
 def soft_value(c: Tensor, h: Tensor, alpha: Tensor) -> Tensor:
     """C(s, A(s)) + α H(A(s)), by the lower of the twin critics."""
-    return torch.minimum(*c) + alpha * h
+    return c.amin(0) + alpha * h
 
 
 def critic_loss(c: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

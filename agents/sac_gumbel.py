@@ -75,7 +75,7 @@ def relaxed(log_pi: Tensor, g: Tensor, temperature: float) -> Tensor:
 
 def soft_value(c: Tensor, h: Tensor, alpha: Tensor) -> Tensor:
     """C(s, A(s)) + α H(A(s)), by the lower of the twin critics."""
-    return torch.minimum(*c) + alpha * h
+    return c.amin(0) + alpha * h
 
 
 def critic_loss(c: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ CNNS = {
 }
 # Below this many multiply-adds in a layer, casting costs more than bfloat16 saves.
 WIDE_LAYER = 2**22
+# Up to this many outputs, the CPU's matrix product is faster with the weights laid out by column.
+FEW_COLUMNS = 16
 
 
 class MLP(nn.Module):
@@ -44,9 +46,7 @@ class MLP(nn.Module):
             bound = inputs**-0.5  # nn.Linear's initialization
             self.weights.append(torch.empty(*lead, inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(*lead, 1, outputs).uniform_(-bound, bound))
-        *hidden, last = self.weights
-        self._widest = max((weight.numel() for weight in hidden), default=0)
-        self.dtype = compute_dtype(args, last.device)
+        self.dtype = compute_dtype(args, self.weights[0].device)
         self.layer_norm, self.copies = layer_norm, copies
         layers: list[tuple[Tensor, Tensor]] = [*zip(self.weights, self.biases, strict=True)]
         *self._hidden, self._last = layers
@@ -54,17 +54,19 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
         affine = torch.baddbmm if self.copies else torch.addmm
-        dtype = self.dtype if len(x) * self._widest >= WIDE_LAYER else torch.float32
-        x = x.to(dtype)
+        rows = len(x)
         if self.copies:
             x = x.expand(self.copies, -1, -1)
         for weight, bias in self._hidden:
-            x = affine(bias.to(dtype), x, weight.to(dtype))
+            dtype = self.dtype if rows * weight.numel() >= WIDE_LAYER else torch.float32
+            x = affine(bias.to(dtype), x.to(dtype), weight.to(dtype))
             x = (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
         # Values need more than bfloat16's eight bits, so the last layer sums in float32.
         weight, bias = self._last
         if weight.shape[-1] == 1:  # matrix products are slow at one column
-            return (x * weight.mT.to(dtype)).sum(-1, keepdim=True, dtype=torch.float32) + bias
+            return (x.float() * weight.mT).sum(-1, keepdim=True) + bias
+        if weight.shape[-1] <= FEW_COLUMNS:
+            weight = weight.mT.contiguous().mT
         return affine(bias, x.float(), weight)
 
 

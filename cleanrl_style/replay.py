@@ -77,7 +77,7 @@ class Replay:
         self.extras = layout.allocate("extras", device)
         self._num_envs, self._obs_shape = envs.num_envs, envs.observations.shape
         self._stack = envs.observations.stack
-        self._n_turns = len(self.actions) // self._num_envs
+        self._n_frames, self._n_turns = len(self.frames), len(self.actions) // self._num_envs
 
         self._frames_added = self._turns_added = self._oldest_turn = self._size = 0
         self._digest = 0  # of what was added, which a fork may have edited
@@ -96,7 +96,7 @@ class Replay:
 
     def add(self, step: Step, extra: Tensor | None = None) -> None:
         turn, rows = self._turns_added, self._rows(self._turns_added)
-        self.actions[rows].copy_(torch.from_numpy(step.action), non_blocking=True)
+        _write(self.actions, rows.start, step.action)
         if extra is not None and extra.shape == self.extras[rows].shape:
             self.extras[rows].copy_(extra.detach())
         elif extra is not None or self.extras.numel():
@@ -109,7 +109,7 @@ class Replay:
             self._digest = zlib.crc32(part.tobytes(), self._digest)
 
         reached = self._as_stacks(step.next_obs)
-        following = np.column_stack([self._current[:, 1:], self._store(reached[:, -1])])
+        following = np.concatenate([self._current[:, 1:], self._store(reached[:, -1])[:, None]], 1)
         self._extend_returns(turn, step, following)
         self._current = following
         for env in step.done.nonzero()[0]:
@@ -161,21 +161,18 @@ class Replay:
         np.copyto(self._pending_frames[:, :, 1], following, where=self._open[..., None])
         self._open &= ~step.done
         if turn + 1 >= self.n_step:
-            rows = self._rows(turn + 1 - self.n_step)
-            slots = self._pending_frames[oldest] % len(self.frames)
-            self.frame_slots[rows].copy_(torch.from_numpy(slots), non_blocking=True)
-            returns = self._pending_returns[oldest].astype(np.float32)
-            self.returns[rows].copy_(torch.from_numpy(returns), non_blocking=True)
+            row = self._rows(turn + 1 - self.n_step).start
+            _write(self.frame_slots, row, self._pending_frames[oldest] % self._n_frames)
+            _write(self.returns, row, self._pending_returns[oldest].astype(np.float32))
 
     def _move_window(self) -> None:
         end = max(0, self._turns_added + 1 - self.n_step) * self._num_envs
         self._oldest_turn = max(self._oldest_turn, (end - self.capacity) // self._num_envs)
-        first_kept_frame = self._frames_added - len(self.frames)
+        first_kept_frame = self._frames_added - self._n_frames
         while self._oldest_frames[self._oldest_turn % self._n_turns] < first_kept_frame:
             self._oldest_turn += 1
         self._size = min(self.capacity, end - self._oldest_turn * self._num_envs)
-        window = np.array([end - self._size, self._size])
-        self._window.copy_(torch.from_numpy(window), non_blocking=True)
+        _write(self._window, 0, np.array([end - self._size, self._size]))
 
     def _store_start(self, stack: NDArray[Any]) -> NDArray[np.int64]:
         if (stack != stack[-1]).any():
@@ -183,12 +180,12 @@ class Replay:
         return self._store(stack[-1:]).repeat(self._stack)
 
     def _store(self, frames: NDArray[Any]) -> NDArray[np.int64]:
-        first, source = self._frames_added, torch.from_numpy(frames)
-        slot = first % len(self.frames)
-        room = len(self.frames) - slot
-        self.frames[slot : slot + len(frames)].copy_(source[:room], non_blocking=True)
+        first = self._frames_added
+        slot = first % self._n_frames
+        room = self._n_frames - slot
+        _write(self.frames, slot, frames[:room])
         if len(frames) > room:
-            self.frames[: len(frames) - room].copy_(source[room:], non_blocking=True)
+            _write(self.frames, 0, frames[room:])
         self._frames_added += len(frames)
         return np.arange(first, self._frames_added)
 
@@ -198,6 +195,14 @@ class Replay:
     def _rows(self, turn: int) -> slice:
         first = turn % self._n_turns * self._num_envs
         return slice(first, first + self._num_envs)
+
+
+def _write(column: Tensor, first_row: int, values: NDArray[Any]) -> None:
+    rows = slice(first_row, first_row + len(values))
+    if column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
+        column.numpy()[rows] = values
+    else:
+        column[rows].copy_(torch.from_numpy(values), non_blocking=True)
 
 
 class HostReplay(Replay):
