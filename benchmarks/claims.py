@@ -4,12 +4,13 @@ It trains the runs that are not yet recorded, one a core. Stop it at any time, a
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from benchmarks import experiments as ex
 from benchmarks import markdown
 from benchmarks.recorded import Cell, RecordOptions, obtain
 from benchmarks.verdicts import HOLDS, Measure, Relation, compare, verdict
+from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import Result
 from cleanrl_style.wrappers.errors import UserError
@@ -98,7 +99,7 @@ CLAIMS = {
 
 @dataclass(kw_only=True)
 class Selection(RecordOptions):
-    only: tuple[str, ...] = tuple(CLAIMS)
+    only: Annotated[tuple[str, ...], one_of(CLAIMS)] = tuple(CLAIMS)
     """the claims to test"""
     env_ids: tuple[str, ...] = ()
     """only these tasks"""
@@ -107,8 +108,6 @@ class Selection(RecordOptions):
 
 
 def table(options: Selection) -> str:
-    if unknown := {*options.only} - {*CLAIMS}:
-        raise UserError(f"--only {min(unknown)}: the claims are {', '.join(CLAIMS)}")
     claims = {name: CLAIMS[name] for name in options.only}
     env_ids = {task: task.split(",")[0] for claim in claims.values() for task in claim.tasks}
     if unknown := {*options.env_ids} - {*env_ids.values()}:

@@ -1,10 +1,11 @@
 """Each agent's speed at both ends of what users vary, under `--preset paper`."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from benchmarks import markdown
 from benchmarks.timing import steps_per_second
-from cleanrl_style.args import Positive
+from cleanrl_style.args import Positive, one_of
 from cleanrl_style.flags import parse_flags
 
 VALUE = ("os_c51_atari", "c51_atari", "dqn_atari")
@@ -31,15 +32,13 @@ AXES: dict[str, tuple[tuple[str, str, str], dict[str, tuple[str, ...]]]] = {
 
 @dataclass
 class Options:
-    only: tuple[str, ...] = tuple(AXES)
+    only: Annotated[tuple[str, ...], one_of(AXES)] = tuple(AXES)
     """what to vary"""
     seconds: Positive = 2
     """of each timing"""
 
 
 def main(options: Options) -> None:
-    if unknown := {*options.only} - {*AXES}:
-        raise SystemExit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(AXES)}")
     print(markdown.table(["Script", "Flags", "Steps/s at the first", "At the second"]))
     for (flag, *ends), tasks in (AXES[name] for name in options.only):
         for task, scripts in tasks.items():

@@ -7,10 +7,11 @@ import statistics
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Annotated
 
 from benchmarks import markdown, peers
 from benchmarks.timing import Timing, script_command, time_in_turns
-from cleanrl_style.args import Count, Positive
+from cleanrl_style.args import Count, Positive, one_of
 from cleanrl_style.flags import parse_flags
 
 # Steps are counted from the log, so where they are slow its rows must be close together.
@@ -31,7 +32,7 @@ WORK = {
 
 @dataclass
 class Options:
-    only: tuple[str, ...] = tuple(WORK)
+    only: Annotated[tuple[str, ...], one_of(WORK)] = tuple(WORK)
     """which of our runs to time"""
     flags: str = ""
     """more flags for our runs, such as --flags=--no-mixed-precision"""
@@ -76,8 +77,6 @@ def row(ours: str, other: str, timings: dict[str, list[Timing]]) -> list[str]:
 
 
 def main(options: Options) -> None:
-    if unknown := set(options.only) - set(WORK):
-        raise SystemExit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(WORK)}")
     timings, figures = measure(options), ["Steps/s", "Peak GB"]
     rows = [row(ours, other, timings) for ours in options.only for other in WORK[ours][2]]
     print(markdown.table(["Ours", *figures, "Beside", *figures, "Ratio"], rows))

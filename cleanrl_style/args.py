@@ -1,7 +1,7 @@
 """The flags that every agent has. A script adds its own, and gives all of them their values."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -23,6 +23,10 @@ class Rule(NamedTuple):
 
 def between(low: int, high: int) -> Rule:
     return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
+
+
+def one_of(names: Collection[str]) -> Rule:
+    return Rule(f"one of {', '.join(names)}", lambda value: value in names)
 
 
 Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]

@@ -16,6 +16,7 @@ from benchmarks import claims, critic_shapes, learning, recorded
 from benchmarks.recorded import Cell, RecordOptions, obtain
 from benchmarks.squashed_entropy import entropies
 from benchmarks.verdicts import FAILS, HOLDS, OPEN, compare, measured, verdict, welch
+from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import BINS
 
 
@@ -95,7 +96,6 @@ def test_the_docs_show_what_is_recorded_for_todays_presets(module, page):
 @pytest.mark.parametrize(
     ("module", "selection", "message"),
     [
-        (claims, {"only": ("swimer",)}, "the claims are .*swimmer"),
         (claims, {"only": ("swimmer",), "env_ids": ("Pong-v5",)}, "are about Swimmer-v5"),
         (learning, {"scripts": ("dqn",)}, "no row .* dqn"),
     ],
@@ -103,6 +103,11 @@ def test_the_docs_show_what_is_recorded_for_todays_presets(module, page):
 def test_a_wrong_selection_is_refused(module, selection, message):
     with refused(message):
         module.table(module.Selection(**selection))
+
+
+def test_an_unknown_claim_is_refused_with_the_known_ones():
+    with refused("--only must be one of .*swimmer.*, not swimer"):
+        parse_flags(claims.Selection, ["--only", "sac-level", "swimer"])
 
 
 def test_a_squashed_gaussians_entropy_rises_and_then_falls():

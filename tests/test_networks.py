@@ -81,9 +81,10 @@ def test_weights_load_into_a_network_made_with_another_seed():
     assert_same_bits(loaded(images), saved(images))
 
 
+@pytest.mark.parametrize("outputs", [1, 3, networks.FEW_COLUMNS + 1])
 @pytest.mark.parametrize("layer_norm", [False, True])
-def test_copies_of_an_mlp_are_separate_plain_mlps(layer_norm):
-    mlp, x = MLP(setting(TINY)[0], [4, 8, 3], layer_norm, copies=2), torch.randn(5, 4)
+def test_copies_of_an_mlp_are_separate_plain_mlps(layer_norm, outputs):
+    mlp, x = MLP(setting(TINY)[0], [4, 8, outputs], layer_norm, copies=2), torch.randn(5, 4)
     for copy, actual in enumerate(mlp(x)):
         hidden = x @ mlp.weights[0][copy] + mlp.biases[0][copy]
         hidden = F.layer_norm(hidden, [8]) if layer_norm else hidden

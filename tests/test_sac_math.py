@@ -117,6 +117,15 @@ def test_reinforces_expected_gradient_is_the_exact_one():
     assert_close(expected, torch.autograd.grad(discrete.soft_value(log_pi, q, 0.3), logits))
 
 
+def test_continuous_sac_acts_by_the_policy_that_it_trains():
+    args = parse_args("sac_continuous", env_id="Reacher-v5", hidden_sizes=(4,))
+    agent = continuous.Agent(args, make_envs(args.task, 1, 0, actions=args.actions))
+    obs = torch.randn(5, agent.critics.features)
+    with torch.random.fork_rng(devices=[]):
+        acted = agent.act(obs)
+    assert_close(acted, agent.sample(obs)[0])
+
+
 def test_the_squashed_gaussians_density():
     mean, log_std, noise = torch.randn(3, 8, 2, dtype=torch.float64) / 2
     action, log_pi = continuous.squashed_gaussian(mean, log_std, noise)
