@@ -132,7 +132,11 @@ class CNN(nn.Module):
             weight = conv.weight if depth else self._mixed(conv.weight)
             x = F.conv2d(x, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
         x = x.permute(0, 2, 3, 1).flatten(1)
-        x = F.linear(x, self.linear.weight.to(dtype), self.linear.bias.to(dtype))
+        weight, bias = self.linear.weight.to(dtype), self.linear.bias.to(dtype)
+        if x.is_cpu and dtype == torch.float32:  # there, threads share this order out better
+            x = torch.addmm(bias[:, None], weight, x.T.contiguous()).T
+        else:
+            x = F.linear(x, weight, bias)
         return F.relu(self.norm(x.float()))
 
 
