@@ -8,7 +8,7 @@ Scale = Literal["cpu", "paper"]
 
 # One setting for all five, with 1-step returns. The scripts' own quick presets differ.
 ONE_STEP_ON_CPU = (
-    "--n-step 1 --total-timesteps 200000 --buffer-size 100000 --train-frequency 12 "
+    "--n-step 1 --total-timesteps 150000 --buffer-size 100000 --batch-size 32 --train-frequency 12 "
     "--target-network-frequency 240 --gamma 0.97 --learning-rate 1e-3 --exploration-fraction 0.1"
 )
 ONE_STEP_METHODS = {
