@@ -1,9 +1,12 @@
 """Categorical return distributions: their atoms, and the projection onto them."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cleanrl_style.wrappers.errors import UserError
+
+MAX_DENSE_PAIRS = 2**24
 
 
 def even_atoms(n_atoms: int, v_min: float, v_max: float) -> Tensor:
@@ -21,13 +24,22 @@ def even_atoms(n_atoms: int, v_min: float, v_max: float) -> Tensor:
 
 
 def project(points: Tensor, atoms: Tensor, masses: Tensor | float = 1.0) -> Tensor:
-    """Π_C of Σ masses · δ(points): [..., M] points to [..., K] probabilities, in O(M log K).
+    """Π_C of Σ masses · δ(points): [..., M] points to [..., K] probabilities.
 
     Each point's mass goes to its two neighbouring atoms, in shares that keep its mean. Mass past
     an end goes to that end. The atoms must increase, and need not be evenly spaced.
     """
+    if not points.is_cpu and points.numel() * len(atoms) <= MAX_DENSE_PAIRS:
+        return project_densely(points, atoms, masses)
     left = torch.bucketize(points, atoms[1:-1])
     right_share = ((points - atoms.take(left)) / atoms.diff().take(left)).clamp(0, 1)
     to_right = masses * right_share
     projected = points.new_zeros(*points.shape[:-1], len(atoms))
     return projected.scatter_add_(-1, left, masses - to_right).scatter_add_(-1, left + 1, to_right)
+
+
+def project_densely(points: Tensor, atoms: Tensor, masses: Tensor | float = 1.0) -> Tensor:
+    """In O(M K), not O(M log K), but with no scatter, which a GPU makes repeatable by sorting."""
+    share_above = ((points[..., None] - atoms[:-1]) / atoms.diff()).clamp(0, 1)
+    shares = F.pad(share_above, (1, 0), value=1.0) - F.pad(share_above, (0, 1))
+    return (shares * (masses[..., None] if isinstance(masses, Tensor) else masses)).sum(-2)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cleanrl_style.args import RunArgs
 from cleanrl_style.hardware import cores
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+SMALL_COPY = 32_768  # bytes
 
 
 def select_device(args: RunArgs) -> torch.device:
@@ -47,6 +49,12 @@ def suitable_threads(args: RunArgs, images: bool, device: torch.device) -> int:
 
 
 DEFAULT_THREADS = torch.get_num_threads()  # physical cores, or OMP_NUM_THREADS
+
+
+def staged(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Ready for a copy to the device that does not wait. CUDA stages small ones by itself."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory() if values.nbytes > SMALL_COPY and device.type == "cuda" else tensor
 
 
 def seed_everything(seed: int) -> None:

@@ -1,69 +1,128 @@
-"""Replay a function's kernels from a CUDA graph, so that a small batch does not wait on Python."""
+"""Replay a method's kernels from a CUDA graph, so that a small batch does not wait on Python."""
 
+import functools
+import gc
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-# Real calls, made before capture so that cuDNN and cuBLAS have chosen and allocated.
-EAGER_CALLS = 3
+from cleanrl_style.branches import Branches
+from cleanrl_style.graph_guards import Rehearsal, Watch
+from cleanrl_style.progress import say
+
+# Real calls, made before capture. In the first, cuDNN and cuBLAS choose and allocate.
+REHEARSALS = 3
+MAX_GRAPHS = 8
+
+_say_once = functools.cache(say)
 
 
 class Graphed:
-    """Calls like the function, which must read no tensor's value and keep its state in tensors.
+    """Calls like the function. Where a graph could give another result, it says so and uses none.
 
     Tensors and floats may change from call to call. Any other argument, or another shape, gets a
     graph of its own. Capture comes at the fourth call, and so after a checkpoint is restored.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.__wrapped__ = function
+    def __init__(self, function: Callable[..., Any], agent: torch.nn.Module | None = None) -> None:
+        self.__wrapped__, self._agent = function, agent
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
+        self._watch: Watch | None = None
+        self.obstacle: str | None = None
 
     def __call__(self, *args: Any, **named: Any) -> Any:
+        evaluating = self._agent is not None and not self._agent.training
+        nested = is_in_torch_dispatch_mode() or torch.cuda.is_current_stream_capturing()
+        if self.obstacle or evaluating or nested:
+            return self.__wrapped__(*args, **named)
         leaves, structure = tree_flatten((args, named))
         key = (*named, *map(_kind, leaves))
+        self.obstacle = self._find_obstacle(key)
+        if self.obstacle:
+            _say_once(f"{self.__wrapped__.__name__} runs without a CUDA graph: {self.obstacle}.")
+            return self.__wrapped__(*args, **named)
         if key not in self._graphs:
-            slots = [*map(_slot, leaves)]
-            slot_args, slot_named = tree_unflatten(slots, structure)
-            self._graphs[key] = _Graph(lambda: self.__wrapped__(*slot_args, **slot_named), slots)
-        return self._graphs[key].call(leaves)
+
+            def call(inputs: list[Any]) -> Any:
+                args, named = tree_unflatten(inputs, structure)
+                return self.__wrapped__(*args, **named)
+
+            self._graphs[key] = _Graph(call, leaves)
+        result = self._graphs[key].call(leaves)
+        if self._agent is not None and not self._watch:  # now that what is made lazily has been
+            self._watch = Watch(self._agent, self.__wrapped__, unwatched=Graphed)
+        return result
+
+    def _find_obstacle(self, key: tuple[Any, ...]) -> str | None:
+        if key in self._graphs and (obstacle := self._graphs[key].obstacle):
+            return obstacle
+        if object in key or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
+            return "an argument that may vary is neither a float nor a tensor of one shape"
+        return self._watch.obstacle() if self._watch else None
 
 
 class _Graph:
-    def __init__(self, function: Callable[[], Any], slots: list[Any]) -> None:
-        self._function, self._slots, self._calls = function, slots, 0
-        self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any]) -> None:
+        self._function, self._slots, self._calls = function, [*map(_slot, leaves)], 0
+        self._operations: list[Any] = []
+        self.obstacle: str | None = None
 
     def call(self, leaves: list[Any]) -> Any:
         for slot, leaf in zip(self._slots, leaves, strict=True):
             if isinstance(leaf, Tensor):
-                slot.copy_(leaf)
+                slot.copy_(leaf.detach() if leaf.requires_grad else leaf)
             elif isinstance(leaf, float):
                 slot.fill_(leaf)
         self._calls += 1
-        if self._calls <= EAGER_CALLS:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._outputs = self._detached_call()
-            torch.cuda.current_stream().wait_stream(self._stream)
-        else:
-            if self._calls == EAGER_CALLS + 1:  # capture records the work, and does none of it
-                with torch.cuda.graph(self._graph, stream=self._stream):
-                    self._outputs = self._detached_call()
-            self._graph.replay()
-        return tree_map_only(Tensor, Tensor.clone, self._outputs)  # the next replay overwrites them
+        if self._calls <= REHEARSALS:
+            return self._rehearse(leaves)
+        if self._calls == REHEARSALS + 1:
+            self._capture()
+        self._graph.replay()
+        # The next replay overwrites them.
+        copies = [x.clone() if isinstance(x, Tensor) else x for x in self._outputs]
+        return tree_unflatten(copies, self._structure)
 
-    def _detached_call(self) -> Any:
-        return tree_map_only(Tensor, Tensor.detach, self._function())
+    def _rehearse(self, leaves: list[Any]) -> Any:
+        pairs = zip(self._slots, leaves, strict=True)
+        rehearsal = Rehearsal()
+        inputs = [slot if isinstance(leaf, float) else leaf for slot, leaf in pairs]
+        result = rehearsal.call(self._run, inputs)
+        if self._calls > 2 and rehearsal.operations != self._operations:
+            self.obstacle = "its operations differ from call to call"
+        if self._calls > 1 and rehearsal.obstacle:
+            self.obstacle = rehearsal.obstacle
+        self._operations = rehearsal.operations
+        return result
+
+    def _capture(self) -> None:
+        """Records the work, and does none of it."""
+        gc.collect()  # an old graph that was freed during the capture would break it
+        # At this priority it is none of the branches' streams.
+        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(priority=-1)
+        with torch.cuda.graph(self._graph, stream=stream), Branches() as branches:
+            outputs = self._run(self._slots)
+        if branches.bypassed:
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph, stream=stream):
+                outputs = self._run(self._slots)
+        self._outputs, self._structure = tree_flatten(outputs)
+
+    def _run(self, inputs: list[Any]) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return tree_map_only(Tensor, Tensor.detach, self._function(inputs))
 
 
 def _kind(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return leaf.shape, leaf.dtype
-    return float if isinstance(leaf, float) else leaf
+    if isinstance(leaf, int | str | None):
+        return leaf
+    return float if isinstance(leaf, float) else object
 
 
 def _slot(leaf: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cleanrl_style.device import staged
 from cleanrl_style.wrappers.envs import Envs, Episode, Step
 from cleanrl_style.wrappers.errors import UserError
 
@@ -26,16 +27,30 @@ class RecordedEnvs:
         self._actions = bytearray()
         self._digest = zlib.crc32(envs.obs.tobytes())
         self._digests: list[int] = []
+        self._on_its_way: tuple[Tensor, torch.cuda.Event] | None = None
 
     @property
     def obs(self) -> Tensor:
-        return torch.from_numpy(self.inner.obs).to(self._device, non_blocking=True)
+        return staged(self.inner.obs, self._device).to(self._device, non_blocking=True)
 
     def send(self, action: Tensor) -> None:
         """Start a step of every environment. Learning may go on until `recv`."""
-        self.inner.send(action.numpy(force=True))
+        if action.is_cuda and not self.inner.observations.is_image and self._on_its_way is None:
+            # These steps are brief. So queue the GPU's updates first, and step while it makes them.
+            self._on_its_way = action.to("cpu", non_blocking=True), torch.cuda.Event()
+            self._on_its_way[1].record()
+        else:
+            self._send_what_waits()
+            self.inner.send(action.numpy(force=True))
+
+    def _send_what_waits(self) -> None:
+        if self._on_its_way:
+            (action, arrival), self._on_its_way = self._on_its_way, None
+            arrival.synchronize()
+            self.inner.send(action.numpy(force=True))
 
     def recv(self) -> Step:
+        self._send_what_waits()
         step = self.inner.recv()
         self._actions += step.action.tobytes()
         channels = step.next_obs.shape[1] // self.inner.observations.stack

@@ -167,5 +167,9 @@ def value_network(args: RunArgs, envs: Envs, *shape: int) -> nn.Module:
 
 def of_action(outputs: Tensor, action: Tensor) -> Tensor:
     """From [batch, action, ...], each row's own action."""
-    index = action.view(-1, *[1] * (outputs.ndim - 1)).expand(-1, 1, *outputs.shape[2:])
-    return outputs.gather(1, index).squeeze(1)
+    index = action.view(-1, *[1] * (outputs.ndim - 1))
+    if outputs.is_cpu:
+        return outputs.gather(1, index.expand(-1, 1, *outputs.shape[2:])).squeeze(1)
+    # The gradient of a gather is a scatter, which a GPU makes repeatable by sorting.
+    actions = torch.arange(outputs.shape[1], device=outputs.device).view(-1, *index.shape[2:])
+    return torch.where(index == actions, outputs, 0).sum(1)

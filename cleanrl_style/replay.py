@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cleanrl_style.device import staged
 from cleanrl_style.wrappers.envs import Envs, Step
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.observations import is_shifted
@@ -202,7 +203,7 @@ def _write(column: Tensor, first_row: int, values: NDArray[Any]) -> None:
     if column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
         column.numpy()[rows] = values
     else:
-        column[rows].copy_(torch.from_numpy(values), non_blocking=True)
+        column[rows].copy_(staged(values, column.device), non_blocking=True)
 
 
 class HostReplay(Replay):

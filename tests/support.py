@@ -25,6 +25,7 @@ from cleanrl_style.wrappers.errors import UserError
 
 ROOT = Path(__file__).resolve().parents[1]
 VALUE_AGENTS = ["os_c51_atari", "c51_atari", "dqn_atari"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 # Whole runs in a fraction of a second. They hold only flags that every agent has.
 TINY = {

@@ -1,4 +1,4 @@
-"""What keeps the GPU path right. The first test needs no GPU, and the rest are skipped without."""
+"""What keeps the GPU path right. The first test needs no GPU."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,13 @@ import torch
 from support import (
     TINY,
     TINY_ATARI,
+    VALUE_AGENTS,
     assert_same_bits,
     assert_same_run,
     load_script,
+    needs_gpu,
     parse_args,
+    read_checkpoint,
     read_model,
     series,
     train,
@@ -20,13 +23,15 @@ from torch.utils._pytree import tree_leaves
 
 from cleanrl_style import agent as agents
 from cleanrl_style import launch
+from cleanrl_style.graph_guards import Watch
 from cleanrl_style.graphs import Graphed
+from cleanrl_style.networks import of_action
 from cleanrl_style.optim import Target
 from cleanrl_style.replay import HostReplay, Layout, Replay
 from cleanrl_style.wrappers.make import make_envs
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA, META = torch.device("cuda"), torch.device("meta")
+AGENTS = [*VALUE_AGENTS, "sac_ddm", "sac_gumbel", "sac_discrete", "sac_continuous"]
 IMAGES = TINY_ATARI | {"hidden_sizes": (16,)}
 CASES = [
     ("os_c51_atari", IMAGES),
@@ -39,6 +44,11 @@ CASES = [
     ("sac_continuous", TINY | {"env_id": "Reacher-v5"}),
 ]
 
+NO_META_KERNEL = {
+    torch.ops.aten._fused_adam_.tensor_lr: lambda *_, **__: None,
+    torch.ops.aten._standard_gamma.default: torch.empty_like,
+}
+
 
 class OneDevice(TorchDispatchMode):
     """Fails on any operation that takes or makes a tensor off the meta device."""
@@ -48,9 +58,7 @@ class OneDevice(TorchDispatchMode):
         self.operations = []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        # Adam's kernel has no meta version. It works in place and returns nothing.
-        is_adam = operation is torch.ops.aten._fused_adam_.tensor_lr
-        result = None if is_adam else operation(*args, **kwargs or {})
+        result = NO_META_KERNEL.get(operation, operation)(*args, **kwargs or {})
         tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)]
         assert all(tensor.is_meta for tensor in tensors), operation
         self.operations.append(operation)
@@ -87,8 +95,10 @@ def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
     state = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
     with OneDevice() as first:
         turn(script, agent, replay)
+    watch = Watch(agent, agent.update, unwatched=Graphed)
     with OneDevice() as second:
         turn(script, agent, replay)
+    assert watch.obstacle() is None
     assert first.operations == second.operations
     assert torch.ops.aten._fused_adam_.tensor_lr in first.operations
     # A graph holds addresses, so state must be changed in place.
@@ -105,19 +115,49 @@ def helper_states(agent):
 
 @needs_gpu
 @pytest.mark.parametrize(("script", "flags"), CASES)
-def test_graphed_training_equals_eager_training(script, flags):
+def test_graphed_training_equals_eager_training(script, flags, capsys):
     flags = flags | {"cuda": True, "train_frequency": 8, "anneal_lr": True}
     train(script, "eager", **flags, cuda_graphs=False)
     train(script, "graphed", **flags, cuda_graphs=True)
-    torch.testing.assert_close(read_model("eager"), read_model("graphed"), rtol=1e-3, atol=1e-5)
+    assert "without a CUDA graph" not in "".join(capsys.readouterr())
+    assert_same_run("eager", "graphed")
 
 
 @needs_gpu
-def test_each_replay_draws_afresh_and_takes_its_inputs():
-    graphed = Graphed(lambda x, scale: (x * scale, torch.rand_like(x)))
-    outputs = [graphed(torch.full((4,), n, device=CUDA).float(), n / 2) for n in range(8)]
-    assert [product[0].item() for product, _ in outputs] == [n * n / 2 for n in range(8)]
-    assert len({noise[0].item() for _, noise in outputs}) == 8
+@pytest.mark.parametrize("script", AGENTS)
+def test_so_does_training_at_the_papers_sizes(script):
+    """Kernels that take a while, and so would show a race between a graph's branches."""
+    env_id = "Swimmer-v5" if script in ("sac_ddm", "sac_continuous") else "Breakout-v5"
+    flags = {"env_id": env_id, "total_timesteps": 512, "learning_starts": 256, "num_envs": 4}
+    flags |= {"buffer_size": 1000, "eval_episodes": 0, "target_network_frequency": 20}
+    train(script, "eager", **flags, cuda_graphs=False)
+    train(script, "graphed", **flags, cuda_graphs=True)
+    assert_same_run("eager", "graphed")
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(5, 3), (5, 3, 7), (5, 3, 2, 4)])
+def test_a_gpu_picks_the_same_actions_values(shape):
+    outputs, action = torch.randn(shape), torch.tensor([2, 0, 1, 1, 2])
+    outputs[0, 0] = -torch.inf
+    assert_same_bits(of_action(outputs.cuda(), action.cuda()).cpu(), of_action(outputs, action))
+
+
+@needs_gpu
+@pytest.mark.parametrize("script", VALUE_AGENTS)
+def test_a_gpus_updates_are_a_cpus(script, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    flags = IMAGES | {"mixed_precision": False, "cuda_graphs": True}
+    (on_cpu, replay), (on_gpu, _) = (
+        set_up(script, flags, torch.device(d)) for d in ("cpu", "cuda")
+    )
+    agents.load_training_state(on_gpu, agents.training_state(on_cpu))
+    for _ in range(8):
+        batch = replay.sample(8)
+        logs = on_gpu.update(batch._make(column.cuda() for column in batch))
+        torch.testing.assert_close(
+            logs, on_cpu.update(batch), rtol=0.02, atol=1e-4, check_device=False
+        )
 
 
 @needs_gpu
@@ -138,6 +178,28 @@ def test_a_graphed_run_resumes_to_the_same_bits(script, flags):
     train_until(250, script, "pieces", **flags)
     train(script, "pieces", **flags)
     assert_same_run("whole", "pieces")
+
+
+@needs_gpu
+@pytest.mark.parametrize("env_id", ["Breakout-v5", "Reacher-v5"])
+def test_a_gpus_buffer_holds_what_a_cpus_does_after_the_same_actions(env_id):
+    """Its copies do not wait, and so could read memory that has since been used again."""
+    flags = {"env_id": env_id, "num_envs": 16, "total_timesteps": 2048, "buffer_size": 1500}
+    flags |= {"learning_starts": 256, "train_frequency": 4, "eval_episodes": 0}
+    run = train("sac_ddm", **flags, cuda_graphs=True)
+    envs = make_envs(run.args.task, 16, run.args.seed, actions=run.args.actions)
+    replay = Replay(envs, Layout(envs, 1500, 1, (0,)), run.args.gamma, torch.device("cpu"))
+    for action in read_checkpoint("run")["envs"]["actions"].numpy():
+        replay.add(envs.step(action))
+    ages = torch.arange(len(replay))
+    assert_same_bits([column.cpu() for column in run.replay[ages.cuda()][:5]], replay[ages][:5])
+
+
+@needs_gpu
+def test_a_gpus_run_evaluates_with_no_word_of_graphs(capsys):
+    train("dqn_atari", **TINY | {"cuda": True, "cuda_graphs": True, "eval_episodes": 12})
+    assert len(series("run", "eval/episodic_return")) == 12
+    assert "CUDA graph" not in capsys.readouterr().out
 
 
 @needs_gpu

@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import refused
 
-from cleanrl_style.categorical import even_atoms, project
+from cleanrl_style.categorical import even_atoms, project, project_densely
+
+on_cpu_and_gpu = pytest.mark.parametrize("project", [project, project_densely])
 
 
 @pytest.mark.parametrize(
@@ -15,14 +17,18 @@ def test_a_point_on_or_between_atoms(point, masses):
     assert {k: p for k, p in enumerate(projected.tolist()) if p} == pytest.approx(masses, abs=1e-6)
 
 
-def test_uneven_atoms():
+@on_cpu_and_gpu
+def test_uneven_atoms(project):
     projected = project(torch.tensor([1.5]), torch.tensor([0, 1.9, 2.1, 10]))
     assert projected.tolist() == pytest.approx([4 / 19, 15 / 19, 0, 0])
 
 
+@on_cpu_and_gpu
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.integers(2, 300), st.floats(-1000, 1000), st.floats(1, 10_000))
-def test_mass_and_mean_are_kept_on_and_next_to_atoms_and_past_the_ends(n_atoms, v_min, width):
+def test_mass_and_mean_are_kept_on_and_next_to_atoms_and_past_the_ends(
+    project, n_atoms, v_min, width
+):
     atoms = even_atoms(n_atoms, v_min, v_min + width)
     far = torch.tensor([-torch.inf, -3e38, 3e38, torch.inf])
     points = torch.cat([atoms, atoms.nextafter(far[0]), atoms.nextafter(far[-1]), far])
@@ -36,7 +42,8 @@ def test_mass_and_mean_are_kept_on_and_next_to_atoms_and_past_the_ends(n_atoms, 
     assert torch.equal(projected[:n_atoms], torch.eye(n_atoms).double())
 
 
-def test_a_batch_equals_the_sum_of_triangles():
+@on_cpu_and_gpu
+def test_a_batch_equals_the_sum_of_triangles(project):
     torch.manual_seed(0)
     atoms, points, masses = even_atoms(7, -3, 3), 3 * torch.randn(2, 5, 9), torch.rand(2, 5, 9)
     triangles = (1 - (points.clamp(-3, 3)[..., None] - atoms).abs()).clamp(min=0)
