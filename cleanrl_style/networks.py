@@ -54,12 +54,14 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[batch, inputs] to [batch, outputs], or to [copies, batch, outputs]."""
         affine = torch.baddbmm if self.copies else torch.addmm
-        rows = len(x)
+        rows, dtype = x.shape[0], self.dtype
         if self.copies:
             x = x.expand(self.copies, -1, -1)
         for weight, bias in self._hidden:
-            dtype = self.dtype if rows * weight.numel() >= WIDE_LAYER else torch.float32
-            x = affine(bias.to(dtype), x.to(dtype), weight.to(dtype))
+            if dtype != torch.float32 and rows * weight.numel() >= WIDE_LAYER:
+                x = affine(bias.to(dtype), x.to(dtype), weight.to(dtype))
+            else:
+                x = affine(bias, x.float(), weight)
             x = (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
         # Values need more than bfloat16's eight bits, so the last layer sums in float32.
         weight, bias = self._last
@@ -119,6 +121,8 @@ class CNN(nn.Module):
 
     def _mixed(self, weight: Tensor) -> Tensor:
         """Mixing the channels of the first weights equals mixing the frames, and costs far less."""
+        if self.mean_image is None:  # no frames mix, and all have one scale
+            return weight * self.mixing[0, 0]
         by_frame = weight.permute(0, 2, 3, 1).unflatten(3, (len(self.mixing), TILE**2))
         return torch.matmul(self.mixing.T, by_frame).flatten(3).permute(0, 3, 1, 2)
 
