@@ -38,12 +38,15 @@ class Watch:
         self._visit("Agent", vars(type(agent)))
         self._visit("the script", getattr(inspect.unwrap(method), "__globals__", {}))
         self._values = {path: [*group] for path, group in self._groups.items()}
+        # Most are a module's hooks, and testing them apart is quicker.
+        self._empty = [group for group in self._groups.values() if not group]
+        self._filled = [group for group in self._groups.values() if group]
         self._flat = [*chain.from_iterable(self._values.values())]
         self._addresses = [*map(Tensor.data_ptr, self._tensors)]
 
     def obstacle(self) -> str | None:
         """Quick, as it is asked before every replay."""
-        if not _same(self._flat, [*chain.from_iterable(self._groups.values())]):
+        if any(self._empty) or not _same(self._flat, [*chain.from_iterable(self._filled)]):
             changed = (p for p, now in self._groups.items() if not _same(self._values[p], [*now]))
             return f"a Python value in {next(changed)} changes"
         if self._addresses != [*map(Tensor.data_ptr, self._tensors)]:
@@ -99,8 +102,8 @@ class Rehearsal(TorchDispatchMode):
             self.obstacle = "it reads a tensor's value"
         if draws != _python_random_state():
             self.obstacle = "it draws from Python's or NumPy's generator"
-        if any(x.requires_grad or x._version != before for x, before in versions.items()):
-            self.obstacle = "it changes an argument in place, or takes one with a gradient"
+        if any(x._version != before for x, before in versions.items()):
+            self.obstacle = "it changes an argument in place"
         return result
 
     def __torch_dispatch__(

@@ -2,13 +2,14 @@
 
 import functools
 import gc
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import optree
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from cleanrl_style.branches import Branches
 from cleanrl_style.graph_guards import Rehearsal, Watch
@@ -17,6 +18,7 @@ from cleanrl_style.progress import say
 # Real calls, made before capture. In the first, cuDNN and cuBLAS choose and allocate.
 REHEARSALS = 3
 MAX_GRAPHS = 8
+SMALL_TENSOR = 16_384  # elements
 
 _say_once = functools.cache(say)
 
@@ -39,8 +41,8 @@ class Graphed:
         nested = is_in_torch_dispatch_mode() or torch.cuda.is_current_stream_capturing()
         if self.obstacle or evaluating or nested:
             return self.__wrapped__(*args, **named)
-        leaves, structure = tree_flatten((args, named))
-        key = (*named, *map(_kind, leaves))
+        leaves, structure = _flatten((args, named))
+        key = (structure, *map(_kind, leaves))
         self.obstacle = self._find_obstacle(key)
         if self.obstacle:
             _say_once(f"{self.__wrapped__.__name__} runs without a CUDA graph: {self.obstacle}.")
@@ -48,7 +50,7 @@ class Graphed:
         if key not in self._graphs:
 
             def call(inputs: list[Any]) -> Any:
-                args, named = tree_unflatten(inputs, structure)
+                args, named = structure.unflatten(inputs)
                 return self.__wrapped__(*args, **named)
 
             self._graphs[key] = _Graph(call, leaves)
@@ -61,31 +63,32 @@ class Graphed:
         if key in self._graphs and (obstacle := self._graphs[key].obstacle):
             return obstacle
         if object in key or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
-            return "an argument that may vary is neither a float nor a tensor of one shape"
+            return "an argument that may vary is neither a float nor a detached tensor of one shape"
         return self._watch.obstacle() if self._watch else None
 
 
 class _Graph:
     def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any]) -> None:
         self._function, self._slots, self._calls = function, [*map(_slot, leaves)], 0
+        self._fill_slots = _Copy(leaves)
         self._operations: list[Any] = []
         self.obstacle: str | None = None
 
     def call(self, leaves: list[Any]) -> Any:
         for slot, leaf in zip(self._slots, leaves, strict=True):
-            if isinstance(leaf, Tensor):
-                slot.copy_(leaf.detach() if leaf.requires_grad else leaf)
-            elif isinstance(leaf, float):
+            if isinstance(leaf, float):
                 slot.fill_(leaf)
         self._calls += 1
         if self._calls <= REHEARSALS:
             return self._rehearse(leaves)
+        self._fill_slots(self._slots, leaves)
         if self._calls == REHEARSALS + 1:
             self._capture()
         self._graph.replay()
         # The next replay overwrites them.
-        copies = [x.clone() if isinstance(x, Tensor) else x for x in self._outputs]
-        return tree_unflatten(copies, self._structure)
+        copies = [torch.empty_like(x) if isinstance(x, Tensor) else x for x in self._outputs]
+        self._copy_outputs(copies, self._outputs)
+        return self._structure.unflatten(copies)
 
     def _rehearse(self, leaves: list[Any]) -> Any:
         pairs = zip(self._slots, leaves, strict=True)
@@ -94,6 +97,8 @@ class _Graph:
         result = rehearsal.call(self._run, inputs)
         if self._calls > 2 and rehearsal.operations != self._operations:
             self.obstacle = "its operations differ from call to call"
+        if object in map(_kind, _flatten(result)[0]):
+            self.obstacle = "it returns more than tensors and numbers"
         if self._calls > 1 and rehearsal.obstacle:
             self.obstacle = rehearsal.obstacle
         self._operations = rehearsal.operations
@@ -110,17 +115,42 @@ class _Graph:
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph, stream=stream):
                 outputs = self._run(self._slots)
-        self._outputs, self._structure = tree_flatten(outputs)
+        self._outputs, self._structure = _flatten(outputs)
+        self._copy_outputs = _Copy(self._outputs)
 
     def _run(self, inputs: list[Any]) -> Any:
         with torch.autograd.set_multithreading_enabled(False):
-            return tree_map_only(Tensor, Tensor.detach, self._function(inputs))
+            leaves, structure = _flatten(self._function(inputs))
+        plain = [x.detach().contiguous() if isinstance(x, Tensor) else x for x in leaves]
+        return structure.unflatten(plain)
+
+
+class _Copy:
+    """Copies the tensors of lists like this one. Small ones of one type share a kernel."""
+
+    def __init__(self, like: list[Any]) -> None:
+        groups = defaultdict(list)
+        for index, leaf in enumerate(like):
+            if isinstance(leaf, Tensor) and leaf.numel():
+                groups[leaf.dtype if leaf.numel() <= SMALL_TENSOR else index].append(index)
+        self._groups = [*groups.values()]
+
+    def __call__(self, targets: list[Any], sources: list[Any]) -> None:
+        for group in self._groups:
+            if len(group) == 1:
+                targets[group[0]].copy_(sources[group[0]])
+            else:
+                torch._foreach_copy_([targets[i] for i in group], [sources[i] for i in group])
+
+
+def _flatten(tree: Any) -> tuple[list[Any], Any]:
+    return optree.tree_flatten(tree)  # torch's own takes ten times as long
 
 
 def _kind(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
-        return leaf.shape, leaf.dtype
-    if isinstance(leaf, int | str | None):
+        return object if leaf.requires_grad else (leaf.shape, leaf.dtype)
+    if isinstance(leaf, int | str):
         return leaf
     return float if isinstance(leaf, float) else object
 

@@ -36,10 +36,18 @@ class Log:
 
     def add(self, values: Mapping[str, Tensor | float]) -> None:
         """Tensors are summed on their device, so this never waits for one."""
+        together = {}  # added by one kernel
         for name, value in values.items():
             value = value.detach() if isinstance(value, Tensor) else float(value)
-            self._sums[name] = self._sums.get(name, 0.0) + value
+            total = self._sums.get(name, 0.0)
+            if isinstance(value, Tensor) and isinstance(total, Tensor):
+                together[name] = total, value
+            else:
+                self._sums[name] = total + value
             self._counts[name] = self._counts.get(name, 0) + 1
+        if together:
+            totals, added = zip(*together.values(), strict=True)
+            self._sums.update(zip(together, torch._foreach_add(totals, added), strict=True))
 
     def means(self) -> dict[str, float]:
         return {

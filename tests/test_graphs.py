@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,6 +139,7 @@ FORKS = {
     "cpu draw": (lambda: lambda _, x: x * torch.rand(()), "on the CPU"),
     "constant": (lambda: lambda _, x: x * torch.tensor([1, 2], device="cuda"), "value|CPU"),
     "argument": (lambda: lambda _, x: x.mul_(2), "argument in place"),
+    "object": (lambda: lambda _, x: SimpleNamespace(mean=x + 1), "returns more"),
     "dropout": (lambda: lambda _, x: nn.functional.dropout(x), None),
     "batch norm": (lambda: lambda self, x: self.norm(x) + self.norm(x * 3), None),
     "inference mode": (lambda: torch.inference_mode()(lambda _, x: (x + 1).T.reshape(-1)), None),
@@ -153,7 +155,9 @@ def calls(method, graphed):
         agent.large = torch.rand(1024, 1024)
         inputs = [torch.rand(4, 2) + n for n in range(30)]
     function = Graphed(method.__get__(agent), agent) if graphed else method.__get__(agent)
-    return function, ([function(x) for x in inputs], inputs, agent.state_dict())
+    outputs = [function(x) for x in inputs]
+    outputs = [x.mean if isinstance(x, SimpleNamespace) else x for x in outputs]
+    return function, (outputs, inputs, agent.state_dict())
 
 
 @needs_gpu
@@ -179,7 +183,7 @@ def test_a_value_that_the_loop_sets_later_takes_effect():
 def test_other_arguments_may_vary_too(kind):
     graphed, zero = Graphed(lambda x, n: x + int(n)), torch.zeros((), device="cuda")
     assert [graphed(zero, kind(n)).item() for n in range(20)] == [*range(20)]
-    assert "neither a float nor a tensor" in graphed.obstacle
+    assert "neither a float nor" in graphed.obstacle
 
 
 @needs_gpu
