@@ -1,8 +1,11 @@
-"""What keeps the GPU path right. The first test needs no GPU."""
+"""What keeps the GPU path right. The first two tests need no GPU."""
+
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
+from fake_streams import FakeCapture
 from support import (
     TINY,
     TINY_ATARI,
@@ -19,10 +22,11 @@ from support import (
     train_until,
 )
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from cleanrl_style import agent as agents
 from cleanrl_style import launch
+from cleanrl_style.branches import Branches
 from cleanrl_style.graph_guards import Watch
 from cleanrl_style.graphs import Graphed
 from cleanrl_style.networks import of_action
@@ -104,6 +108,21 @@ def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
     # A graph holds addresses, so state must be changed in place.
     after = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
     assert all(a is b for a, b in zip(state, after, strict=True) if torch.is_tensor(a))
+
+
+@pytest.mark.parametrize(("script", "flags"), CASES)
+def test_an_update_ends_the_same_in_the_least_likely_order_of_its_branches(script, flags):
+    agent, replay = set_up(script, flags, torch.device("cpu"))
+    batch, before = replay.sample(8), deepcopy(agents.training_state(agent))
+    torch.manual_seed(1)
+    expected = deepcopy((tree_map(torch.detach, agent.update(batch)), agents.training_state(agent)))
+    agents.load_training_state(agent, before)
+    torch.manual_seed(1)
+    with FakeCapture() as capture, Branches():
+        logs = agent.update(batch)
+    agents.load_training_state(agent, before)
+    assert capture.replay_latest_first() > 0
+    assert_same_bits((logs, agents.training_state(agent)), expected)
 
 
 def helper_states(agent):
