@@ -31,7 +31,7 @@ class Learner(NamedTuple):
     def steady_rows(self, key: str = "global_step") -> list[dict[str, float]]:
         """Those that have `key`, from once the updates are warm."""
         if self.process.poll() is not None:
-            raise SystemExit(f"ended early: {self.process.args!r}")
+            raise SystemExit(f"ended with status {self.process.returncode}: {self.process.args!r}")
         lines = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
         warm = LEARNING_STARTS + WARM_STEPS
         return [row for row in map(json.loads, lines) if key in row and row["global_step"] > warm]
