@@ -43,7 +43,7 @@ def build(cls: type[AgentT], args: RunArgs, envs: Envs, device: torch.device) ->
         agent = cls(args, envs)
     if args.cuda_graphs and device.type == "cuda":
         for name in ("act", "update"):
-            setattr(agent, name, Graphed(getattr(agent, name), agent))
+            setattr(agent, name, Graphed(getattr(agent, name), device, agent))
     return agent
 
 

@@ -82,8 +82,9 @@ def _same(first: list[Any], second: list[Any]) -> bool:
 class Rehearsal(TorchDispatchMode):
     """One real call, with a record of what it did."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._device_type = device.type
         self.operations: list[tuple[Any, ...]] = []
         """Each with its arguments, but for the tensors."""
         self.obstacle: str | None = None
@@ -114,7 +115,7 @@ class Rehearsal(TorchDispatchMode):
         self.operations.append((operation, *(x for x in inputs if not isinstance(x, Tensor))))
         tensors = (x for x in (*inputs, *tree_leaves(result)) if isinstance(x, Tensor))
         from_python = operation is torch.ops.aten.lift_fresh.default
-        if from_python or any(tensor.is_cpu for tensor in tensors):
+        if from_python or any(tensor.device.type != self._device_type for tensor in tensors):
             self.obstacle = "it makes or uses a tensor on the CPU"
         return result
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import optree
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from cleanrl_style.branches import Branches
@@ -30,8 +30,10 @@ class Graphed:
     graph of its own. Capture comes at the fourth call, and so after a checkpoint is restored.
     """
 
-    def __init__(self, function: Callable[..., Any], agent: torch.nn.Module | None = None) -> None:
-        self.__wrapped__, self._agent = function, agent
+    def __init__(
+        self, function: Callable[..., Any], device: torch.device, agent: nn.Module | None = None
+    ) -> None:
+        self.__wrapped__, self._device, self._agent = function, device, agent
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
         self._watch: Watch | None = None
         self.obstacle: str | None = None
@@ -53,7 +55,7 @@ class Graphed:
                 args, named = structure.unflatten(inputs)
                 return self.__wrapped__(*args, **named)
 
-            self._graphs[key] = _Graph(call, leaves)
+            self._graphs[key] = _Graph(call, leaves, self._device)
         result = self._graphs[key].call(leaves)
         if self._agent is not None and not self._watch:  # now that what is made lazily has been
             self._watch = Watch(self._agent, self.__wrapped__, unwatched=Graphed)
@@ -68,8 +70,11 @@ class Graphed:
 
 
 class _Graph:
-    def __init__(self, function: Callable[[list[Any]], Any], leaves: list[Any]) -> None:
-        self._function, self._slots, self._calls = function, [*map(_slot, leaves)], 0
+    def __init__(
+        self, function: Callable[[list[Any]], Any], leaves: list[Any], device: torch.device
+    ) -> None:
+        self._function, self._device, self._calls = function, device, 0
+        self._slots = [_slot(leaf, device) for leaf in leaves]
         self._fill_slots = _Copy(leaves)
         self._operations: list[Any] = []
         self.obstacle: str | None = None
@@ -92,7 +97,7 @@ class _Graph:
 
     def _rehearse(self, leaves: list[Any]) -> Any:
         pairs = zip(self._slots, leaves, strict=True)
-        rehearsal = Rehearsal()
+        rehearsal = Rehearsal(self._device)
         inputs = [slot if isinstance(leaf, float) else leaf for slot, leaf in pairs]
         result = rehearsal.call(self._run, inputs)
         if self._calls > 2 and rehearsal.operations != self._operations:
@@ -144,7 +149,7 @@ class _Copy:
 
 
 def _flatten(tree: Any) -> tuple[list[Any], Any]:
-    return optree.tree_flatten(tree)  # torch's own takes ten times as long
+    return optree.tree_flatten(tree)  # quicker than torch's own
 
 
 def _kind(leaf: Any) -> Any:
@@ -155,7 +160,7 @@ def _kind(leaf: Any) -> Any:
     return float if isinstance(leaf, float) else object
 
 
-def _slot(leaf: Any) -> Any:
+def _slot(leaf: Any, device: torch.device) -> Any:
     if isinstance(leaf, Tensor):
         return torch.empty_like(leaf)
-    return torch.empty((), device="cuda") if isinstance(leaf, float) else leaf
+    return torch.empty((), device=device) if isinstance(leaf, float) else leaf

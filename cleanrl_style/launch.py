@@ -79,7 +79,7 @@ def make_replay(args: RunArgs, envs: Envs, agent: BaseAgent, device: torch.devic
     if device.type == "cuda" and fits_on_gpu(layout.nbytes, torch.cuda.mem_get_info()[0]):
         replay = Replay(envs, layout, args.gamma, device)
         if args.cuda_graphs:
-            replay.sample = Graphed(replay.sample)  # type: ignore[method-assign]
+            replay.sample = Graphed(replay.sample, device)  # type: ignore[method-assign]
         return replay
     check_memory(layout)
     return (HostReplay if device.type == "cuda" else Replay)(envs, layout, args.gamma, device)

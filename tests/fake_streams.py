@@ -1,4 +1,4 @@
-"""CUDA's streams on a CPU: record what each is given, and run it in any order that they allow."""
+"""CUDA's streams and graphs on a CPU: record each stream's work, and run it again."""
 
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -29,6 +29,7 @@ class FakeCapture(TorchDispatchMode):
 
     def __enter__(self):
         self._recorded, self._stream, self._patches = [], Stream(), ExitStack()
+        self._replays = 0
         lanes = [Stream() for _ in range(branches.LANES)]
         for patch in (
             mock.patch.multiple(torch.cuda, current_stream=lambda: self._stream, stream=self._on),
@@ -51,13 +52,12 @@ class FakeCapture(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         draws = torch.get_rng_state()
         result = operation(*args, **kwargs or {})
-        if not operation.is_view:
+        if not operation.is_view or torch.is_inference_mode_enabled():
             call = operation, args, kwargs or {}, draws, result
             self._recorded.append((self._stream.before, call))
             self._stream.before |= {len(self._recorded) - 1}
         return result
 
-    @torch.no_grad()
     def replay_latest_first(self):
         """Returns how many operations ran ahead of an earlier one."""
         assert len(self._stream.before) == len(self._recorded), "a branch was not joined"
@@ -69,10 +69,32 @@ class FakeCapture(TorchDispatchMode):
             index = max(i for i in waiting if waiting.isdisjoint(self._recorded[i][0]))
             early += index != min(waiting)
             waiting.remove(index)
-            operation, args, kwargs, draws, result = self._recorded[index][1]
+            *call, draws, result = self._recorded[index][1]
             torch.set_rng_state(draws)
-            again = tree_leaves(operation(*args, **kwargs))
-            for kept, new in zip(tree_leaves(result), again, strict=True):
-                if kept is not None:
-                    kept.copy_(new)
+            _run_again(*call, result)
         return early
+
+    def replay(self):
+        """As a `CUDAGraph` would. The capture has done the first one's work."""
+        self._replays += 1
+        for _, (*call, _, result) in self._recorded if self._replays > 1 else ():
+            _run_again(*call, result)
+
+
+@torch.inference_mode()
+def _run_again(operation, args, kwargs, result):
+    again = tree_leaves(operation(*args, **kwargs))
+    for kept, new in zip(tree_leaves(result), again, strict=True):
+        if torch.is_tensor(kept):
+            kept.copy_(new)
+
+
+def fake_graphs():
+    return mock.patch.multiple(
+        torch.cuda,
+        CUDAGraph=FakeCapture,
+        graph=lambda graph, stream: graph,
+        Stream=lambda priority: None,
+        set_sync_debug_mode=lambda mode: None,
+        is_current_stream_capturing=lambda: False,
+    )

@@ -2,11 +2,14 @@
 
 import itertools
 import random
+import re
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from fake_streams import fake_graphs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_same_bits, load_script, needs_gpu, parse_args
@@ -137,7 +140,7 @@ FORKS = {
     "branch": (lambda: lambda _, x: x * 2 if x.sum() > 70 else x, "reads a tensor's value"),
     "mask": (lambda: lambda _, x: x[x > 3].sum(), "reads a tensor's value"),
     "cpu draw": (lambda: lambda _, x: x * torch.rand(()), "on the CPU"),
-    "constant": (lambda: lambda _, x: x * torch.tensor([1, 2], device="cuda"), "value|CPU"),
+    "constant": (lambda: lambda _, x: x * torch.tensor([1, 2], device=x.device), "value|CPU"),
     "argument": (lambda: lambda _, x: x.mul_(2), "argument in place"),
     "object": (lambda: lambda _, x: SimpleNamespace(mean=x + 1), "returns more"),
     "dropout": (lambda: lambda _, x: nn.functional.dropout(x), None),
@@ -147,50 +150,56 @@ FORKS = {
 }
 
 
-def calls(method, graphed):
+ONLY_CUDA_CAN_TELL = ("branch", "mask", "cpu draw", "own kernel")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    with fake_graphs() if request.param == "cpu" else nullcontext():
+        yield torch.device(request.param)
+
+
+def calls(method, device, graphed):
     seed_everything(0)
     agent = nn.Module()
-    with torch.device("cuda"):
+    with device:
         agent.norm, agent.count, agent.total = nn.BatchNorm1d(2), 0, torch.zeros(())
         agent.large = torch.rand(1024, 1024)
         inputs = [torch.rand(4, 2) + n for n in range(30)]
-    function = Graphed(method.__get__(agent), agent) if graphed else method.__get__(agent)
+    function = Graphed(method.__get__(agent), device, agent) if graphed else method.__get__(agent)
     outputs = [function(x) for x in inputs]
     outputs = [x.mean if isinstance(x, SimpleNamespace) else x for x in outputs]
     return function, (outputs, inputs, agent.state_dict())
 
 
-@needs_gpu
 @pytest.mark.parametrize("fork", FORKS)
-def test_a_fork_gets_the_results_of_its_python(fork):
+def test_a_fork_gets_the_results_of_its_python(fork, device):
+    if device.type == "cpu" and fork in ONLY_CUDA_CAN_TELL:
+        pytest.skip("needs a GPU")
     make, reason = FORKS[fork]
-    (_, expected), (graphed, found) = calls(make(), False), calls(make(), True)
+    (_, expected), (graphed, found) = calls(make(), device, False), calls(make(), device, True)
     assert_same_bits(found, expected)
-    assert bool(graphed.obstacle) == bool(reason)
-    assert not reason or any(part in graphed.obstacle for part in reason.split("|"))
+    assert re.search(reason, graphed.obstacle) if reason else graphed.obstacle is None
 
 
-@needs_gpu
-def test_a_value_that_the_loop_sets_later_takes_effect():
-    graphed, _ = calls(lambda self, x: x + self.count, True)
+def test_a_value_that_the_loop_sets_later_takes_effect(device):
+    graphed, _ = calls(lambda self, x: x + self.count, device, True)
     assert graphed.obstacle is None
     graphed.__wrapped__.__self__.count = 5
-    assert graphed(torch.zeros(4, 2, device="cuda")).mean().item() == 5
+    assert graphed(torch.zeros(4, 2, device=device)).mean().item() == 5
 
 
-@needs_gpu
 @pytest.mark.parametrize("kind", [int, np.array])
-def test_other_arguments_may_vary_too(kind):
-    graphed, zero = Graphed(lambda x, n: x + int(n)), torch.zeros((), device="cuda")
+def test_other_arguments_may_vary_too(kind, device):
+    graphed, zero = Graphed(lambda x, n: x + int(n), device), torch.zeros((), device=device)
     assert [graphed(zero, kind(n)).item() for n in range(20)] == [*range(20)]
     assert "neither a float nor" in graphed.obstacle
 
 
-@needs_gpu
-def test_each_replay_draws_afresh_and_takes_its_inputs():
-    inner = Graphed(torch.rand_like)
-    graphed = Graphed(lambda x, scale: (x * scale, inner(x)))
-    outputs = [graphed(torch.full((4,), n, device="cuda").float(), n / 2) for n in range(8)]
+def test_each_replay_draws_afresh_and_takes_its_inputs(device):
+    inner = Graphed(torch.rand_like, device)
+    graphed = Graphed(lambda x, scale: (x * scale, inner(x)), device)
+    outputs = [graphed(torch.full((4,), n, device=device).float(), n / 2) for n in range(8)]
     assert graphed.obstacle is None
     assert [product[0].item() for product, _ in outputs] == [n * n / 2 for n in range(8)]
     assert len({noise[0].item() for _, noise in outputs}) == 8
