@@ -17,7 +17,7 @@ from cleanrl_style.flags import parse_flags
 
 TESTS = [Path(__file__).parents[1] / "tests" / f"test_{name}.py" for name in ("devices", "graphs")]
 AS_BY_DEFAULT = "--buffer-size 1000000 --log-frequency 1000"
-MODES = {"Graphs": "--cuda-graphs", "Eager float32": "--no-cuda-graphs --no-mixed-precision"}
+MODES = {"Default": "", "Eager float32": "--no-cuda-graphs --no-mixed-precision"}
 # A script with its flags, and the peers that do the same work.
 WORK = {
     "os_c51_atari --env-id Breakout-v5": ["tianshou-c51"],

@@ -125,8 +125,8 @@ class RunArgs:
 
     cuda: bool = operational(True)
     """use a GPU when there is one"""
-    cuda_graphs: bool = operational(False)
-    """on a GPU, replay acting, sampling and updates from CUDA graphs (no GPU has run this yet)"""
+    cuda_graphs: bool = operational(True)
+    """on a GPU, replay acting, sampling and updates from CUDA graphs"""
     torch_deterministic: bool = operational(True)
     """on a GPU, use only kernels that repeat bit for bit (a CPU always does)"""
     mixed_precision: bool = operational(True)
