@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import markdown, peers
-from benchmarks.timing import steps_per_second, time_in_turns
+from benchmarks import markdown
+from benchmarks.timing import peer_command, steps_per_second, time_in_turns
 from cleanrl_style.args import Positive
 from cleanrl_style.flags import parse_flags
 
@@ -42,7 +42,7 @@ def our_speed(work: str, mode: str, seconds: float) -> str:
 
 
 def peer_speed(name: str, seconds: float) -> str:
-    (timing,) = time_in_turns([[sys.executable, peers.__file__, name]], seconds)
+    (timing,) = time_in_turns([peer_command(name)], seconds)
     return f"{name} {timing.steps_per_second:,.0f}"
 
 

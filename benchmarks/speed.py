@@ -9,8 +9,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Annotated
 
-from benchmarks import markdown, peers
-from benchmarks.timing import Timing, script_command, time_in_turns
+from benchmarks import markdown
+from benchmarks.timing import Timing, peer_command, script_command, time_in_turns
 from cleanrl_style.args import Count, Positive, one_of
 from cleanrl_style.flags import parse_flags
 
@@ -46,7 +46,7 @@ class Options:
 
 def command(name: str, options: Options) -> list[str]:
     if name not in WORK:
-        return [options.peer_python, peers.__file__, name]
+        return peer_command(name, options.peer_python)
     script, flags, _ = WORK[name]
     return script_command(script, [*flags.split(), *options.flags.split()])
 

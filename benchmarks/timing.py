@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import peers
 from benchmarks.peers import BUFFER_SIZE, LEARNING_STARTS
 from cleanrl_style.scripts import find_script
 
@@ -50,6 +51,10 @@ def script_command(script: str, flags: Sequence[str]) -> list[str]:
     command += ["--buffer-size", str(BUFFER_SIZE), "--learning-starts", str(LEARNING_STARTS)]
     command += ["--total-timesteps", "1e9", "--log-frequency", str(WARM_STEPS)]
     return [*command, *([] if script.startswith("sac") else ["--exploration-fraction=0"]), *flags]
+
+
+def peer_command(name: str, python: str = sys.executable) -> list[str]:
+    return [python, peers.__file__, name]
 
 
 def steps_per_second(script: str, flags: Sequence[str], seconds: float) -> float:

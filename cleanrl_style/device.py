@@ -63,14 +63,15 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def python_random_state() -> dict[str, Any]:
+    """Python's and NumPy's global generators, as plain values."""
+    name, keys, *rest = np.random.get_state(legacy=True)
+    return {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
+
+
 def random_state(device: torch.device) -> dict[str, Any]:
     """Every global generator, as a fork may draw from any of them."""
-    name, keys, *rest = np.random.get_state(legacy=True)
-    state = {
-        "python": random.getstate(),
-        "numpy": (name, np.asarray(keys).tolist(), *rest),
-        "cpu": torch.get_rng_state(),
-    }
+    state = python_random_state() | {"cpu": torch.get_rng_state()}
     return state | ({"cuda": torch.cuda.get_rng_state()} if device.type == "cuda" else {})
 
 

@@ -17,6 +17,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from cleanrl_style.device import python_random_state
 from cleanrl_style.optim import Target
 
 # These change with no attribute being set.
@@ -90,7 +91,7 @@ class Rehearsal(TorchDispatchMode):
         self.obstacle: str | None = None
 
     def call(self, function: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
-        draws = _python_random_state()
+        draws = python_random_state()
         versions = {x: x._version for x in inputs if isinstance(x, Tensor)}
         with warnings.catch_warnings(record=True) as warned, self:
             warnings.simplefilter("always")
@@ -101,7 +102,7 @@ class Rehearsal(TorchDispatchMode):
                 torch.cuda.set_sync_debug_mode("default")
         if any("called a synchronizing" in str(warning.message) for warning in warned):
             self.obstacle = "it reads a tensor's value"
-        if draws != _python_random_state():
+        if draws != python_random_state():
             self.obstacle = "it draws from Python's or NumPy's generator"
         if any(x._version != before for x, before in versions.items()):
             self.obstacle = "it changes an argument in place"
@@ -118,8 +119,3 @@ class Rehearsal(TorchDispatchMode):
         if from_python or any(tensor.device.type != self._device_type for tensor in tensors):
             self.obstacle = "it makes or uses a tensor on the CPU"
         return result
-
-
-def _python_random_state() -> tuple[Any, ...]:
-    _, keys, *rest = np.random.get_state(legacy=True)
-    return random.getstate(), np.asarray(keys).tobytes(), rest
