@@ -1,3 +1,3 @@
-from cleanrl_style.cli import main
+from cleanrl_style.commands.main import main
 
 main()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cleanrl_style.args import RunArgs
-from cleanrl_style.graphs import Graphed
+from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cleanrl_style.args import RunArgs
-from cleanrl_style.device import compute_dtype
+from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import Stream, make_envs

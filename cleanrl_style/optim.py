@@ -73,6 +73,8 @@ def scale_learning_rates(optimizers: Iterable[object], share: float) -> None:
 class Target(Generic[Network]):
     """A frozen copy of a network, called like it."""
 
+    graph_state = ("network",)  # the count of syncs is only for the log
+
     def __init__(self, online: Network) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False)
         self.syncs = 0

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cleanrl_style.device import staged
+from cleanrl_style.compute.device import staged
 from cleanrl_style.wrappers.envs import Envs, Step
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.observations import is_shifted

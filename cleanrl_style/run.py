@@ -15,22 +15,27 @@ import torch
 from torch import Tensor
 
 from cleanrl_style import agent as agents
-from cleanrl_style import launch
 from cleanrl_style.agent import AgentT
 from cleanrl_style.args import RunArgs
-from cleanrl_style.config import check_same_run, describe_run
-from cleanrl_style.device import random_state, seed_everything, select_device, set_random_state
-from cleanrl_style.evaluation import evaluate
-from cleanrl_style.folder import FORMAT_VERSION, RunFolder, write_json, write_tensors
-from cleanrl_style.forecast import Forecast
-from cleanrl_style.hardware import cores
-from cleanrl_style.history import RecordedEnvs
-from cleanrl_style.metrics import Log
+from cleanrl_style.compute.device import (
+    random_state,
+    seed_everything,
+    select_device,
+    set_random_state,
+)
+from cleanrl_style.compute.hardware import cores
 from cleanrl_style.optim import Target, scale_learning_rates
-from cleanrl_style.progress import Progress, say
-from cleanrl_style.signals import StopRequest
-from cleanrl_style.tracking import Tracker, check_tensorboard
-from cleanrl_style.video import TrainingVideos
+from cleanrl_style.runtime import launch
+from cleanrl_style.runtime.config import check_same_run, describe_run
+from cleanrl_style.runtime.evaluation import evaluate
+from cleanrl_style.runtime.folder import FORMAT_VERSION, RunFolder, write_json, write_tensors
+from cleanrl_style.runtime.forecast import Forecast
+from cleanrl_style.runtime.metrics import Log
+from cleanrl_style.runtime.playback import RecordedEnvs
+from cleanrl_style.runtime.progress import Progress, say
+from cleanrl_style.runtime.signals import StopRequest
+from cleanrl_style.tracking.tracker import Tracker, check_tensorboard
+from cleanrl_style.video.recording import TrainingVideos
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import make_envs
 

@@ -11,9 +11,9 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from cleanrl_style import plots
-from cleanrl_style.estimates import Array, Estimate, mean_interval
 from cleanrl_style.mdp import MDP
+from cleanrl_style.report import style as plots
+from cleanrl_style.report.statistics import Array, Estimate, mean_interval
 from cleanrl_style.wrappers.errors import UserError
 
 MOST_POINTS = 200

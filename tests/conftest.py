@@ -10,7 +10,7 @@ from cleanrl_style.wrappers.egl import load_egl
 # Before torch and wandb are imported, and inherited by every subprocess.
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    filter(None, [str(Path(__file__).with_name("helpers")), os.environ.get("PYTHONPATH")])
 )
 
 load_egl()  # before any test file imports envpool

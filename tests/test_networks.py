@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support import TINY, TINY_ATARI, assert_same_bits, parse_args
 
 from cleanrl_style import networks
-from cleanrl_style.device import compute_dtype
+from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks import CNN, MLP, of_action, value_network
 from cleanrl_style.wrappers.make import make_envs
 

@@ -26,7 +26,7 @@ def clone(tmp_path_factory):
     ignored = shutil.ignore_patterns("__pycache__")
     for name in ("agents", "benchmarks", "cleanrl_style", "tests", "wrappers"):
         shutil.copytree(ROOT / name, clone / name, symlinks=True, ignore=ignored)
-    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "LICENSE", "constraints.txt"):
         shutil.copy(ROOT / name, clone)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
@@ -64,7 +64,7 @@ def test_the_wheel_holds_every_module_under_one_import_name(wheel):
     expected = {"cleanrl_style/py.typed"}
     for folder, _, files in os.walk(ROOT / "cleanrl_style", followlinks=True):
         paths = (Path(folder, name).relative_to(ROOT) for name in files)
-        expected |= {str(path) for path in paths if path.suffix in (".py", ".csv")}
+        expected |= {str(path) for path in paths if path.suffix in (".py", ".csv", ".txt", ".xz")}
     assert names == expected
 
 

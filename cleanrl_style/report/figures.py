@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cleanrl_style.estimates import Array, Estimate, mean_band
-from cleanrl_style.plots import COLORS, band
 from cleanrl_style.report.results import BINS, Result
+from cleanrl_style.report.statistics import Array, Estimate, mean_band
 from cleanrl_style.report.study import MOST_DRAWN, Study
+from cleanrl_style.report.style import COLORS, band
 from cleanrl_style.report.suites import Suite
 from cleanrl_style.report.tables import printable
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from cleanrl_style.folder import RunFolder, read_json
 from cleanrl_style.report.results import BINS, TABLE_NAME, Problem, Result, read_table
+from cleanrl_style.runtime.folder import RunFolder, read_json
 from cleanrl_style.wrappers.errors import UserError
 
 

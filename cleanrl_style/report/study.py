@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from cleanrl_style.estimates import Array
 from cleanrl_style.report.methods import SOURCE, find_methods, group_by
 from cleanrl_style.report.results import Problem, Result
+from cleanrl_style.report.statistics import Array
 from cleanrl_style.wrappers.errors import UserError
 
 Score = Literal["evaluation", "training"]

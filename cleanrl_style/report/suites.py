@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cleanrl_style.estimates import Array, Bootstrap, Estimate
-from cleanrl_style.human import human_normalized
+from cleanrl_style.report.human import human_normalized
 from cleanrl_style.report.methods import group_by
+from cleanrl_style.report.statistics import Array, Bootstrap, Estimate
 from cleanrl_style.report.study import Study
 
 MOST_FOR_ALL_PAIRS = 5

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanrl_style.estimates import Estimate, mean_interval
 from cleanrl_style.report.methods import group_by, shown
+from cleanrl_style.report.statistics import Estimate, mean_interval
 from cleanrl_style.report.study import Study
 from cleanrl_style.report.suites import Suite, normalized
 

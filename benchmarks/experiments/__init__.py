@@ -1,0 +1,1 @@
+"""What it learns, and whether the papers' claims hold."""

@@ -1,0 +1,109 @@
+"""One table of finished runs, kept in the repository, so that no figure needs training twice."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cleanrl_style.commands import report
+from cleanrl_style.flags import parse
+from cleanrl_style.report.reading import read_all
+from cleanrl_style.report.results import Result, read_table, write_table
+from cleanrl_style.runtime.scripts import find_script
+from cleanrl_style.sweep import Options, run_sweep
+from cleanrl_style.sweep.plan import script_module
+
+TABLE = Path(__file__).with_name("results.jsonl")
+
+
+class Cell(NamedTuple):
+    """One method on one task. `method` and `task` are what tables and figures call them."""
+
+    method: str
+    task: str
+    script: str
+    flags: str
+    seeds: tuple[int, ...]
+
+
+@dataclass(kw_only=True)
+class RecordOptions(Options):
+    sweep_dir: str = "runs/benchmarks"
+    results: str = ""
+    """the table (default: the repository's); a new one and a new --sweep-dir train all anew"""
+    out: str = ""
+    """a folder in which to draw the runs, with `cleanrl-style report`"""
+    dry_run: bool = False
+    """train nothing, and show what is recorded"""
+
+
+def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Result]]:
+    """Train and record what is missing. Returns the cells that have all their seeds."""
+    table = Path(options.results).expanduser() if options.results else TABLE
+    known = _read(table)
+    found = {cell: _find(cell, known) for cell in cells}
+    missing = [
+        (cell.script, [*cell.flags.split(), f"--seed={seed}"])
+        for cell, runs in found.items()
+        for seed in cell.seeds
+        if seed not in runs
+    ]
+    if missing and not options.dry_run:
+        table.parent.mkdir(parents=True, exist_ok=True)
+        folders = run_sweep(missing, options)
+        new = [row for row in read_all(folders) if isinstance(row, Result)] if options.wait else []
+        known = [*_read(table), *new]  # again, as another command may have added to it meanwhile
+        write_table(table, [*known])
+        found = {cell: _find(cell, known) for cell in found}
+    complete = {
+        cell: [runs[seed] for seed in cell.seeds]
+        for cell, runs in found.items()
+        if runs.keys() >= {*cell.seeds}
+    }
+    if options.out and complete:
+        _draw(complete, options.out)
+    return complete
+
+
+def _read(table: Path) -> list[Result]:
+    return [row for row in read_table(table) if isinstance(row, Result)] if table.exists() else []
+
+
+def _find(cell: Cell, results: list[Result]) -> dict[int, Result]:
+    """By every hyperparameter, so a changed preset makes its runs missing again."""
+    wanted = _arguments(cell.script, cell.flags)
+    return {
+        run.seed: run
+        for run in results
+        if (run.script, run.env_id, run.protocol)
+        == (f"{cell.script}.py", wanted["env_id"], wanted["protocol"])
+        and all(
+            wanted.get(name) == value or (name, wanted.get(name)) == ("num_envs", 0)
+            for name, value in run.hyperparameters.items()
+        )
+    }
+
+
+@cache
+def _arguments(script: str, flags: str) -> dict[str, Any]:
+    args = parse(script_module(find_script(script)).Args, flags.split())
+    as_stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(vars(args)))
+    return as_stored
+
+
+def _draw(cells: Mapping[Cell, list[Result]], out: str) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        write_table(
+            Path(file.name),
+            [
+                msgspec.structs.replace(run, exp_name=cell.method, env_id=cell.task)
+                for cell, runs in cells.items()
+                for run in runs
+            ],
+        )
+        # A script's text changes with any task's preset.
+        report.main([file.name, f"--out={out}", "--ignore", "source"])

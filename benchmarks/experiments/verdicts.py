@@ -1,0 +1,70 @@
+"""From two methods' runs to a verdict, by an interval over seeds."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from cleanrl_style.report.results import BINS, Result
+from cleanrl_style.report.statistics import Array
+
+Measure = Literal["final", "curve", "start"]
+Relation = Literal["above", "level", "differs"]
+HOLDS, OPEN, FAILS = 1, 0, -1
+MARGIN = 0.1  # the share of what was learned within which two methods are level
+
+
+class Comparison(NamedTuple):
+    outcome: int
+    difference: float
+    low: float
+    high: float
+
+
+def compare(
+    runs: list[Result], others: list[Result], measure: Measure, relation: Relation, tries: int = 1
+) -> Comparison:
+    """With `tries` methods given a chance, each interval widens so that all hold at 95%."""
+    both = [runs, others]
+    difference, low, high = welch(measured(runs, measure), measured(others, measure), 0.05 / tries)
+    best = max(measured(some, "final").mean() for some in both)
+    margin = MARGIN * abs(best - min(_curves(some)[:, 0].mean() for some in both))
+    within = -margin <= low and high <= margin
+    holds, fails = {
+        "above": (low > 0, high <= 0),
+        "level": (within, low > margin or high < -margin),
+        "differs": (low > 0 or high < 0, within),
+    }[relation]
+    return Comparison(HOLDS if holds else FAILS if fails else OPEN, difference, low, high)
+
+
+def verdict(outcomes: Sequence[int], tasks: int, needed: int) -> str:
+    """Of a claim that must hold on `needed` of its tasks, from those that have run."""
+    if outcomes.count(HOLDS) >= needed:
+        return "reproduced"
+    if outcomes.count(FAILS) > tasks - needed:
+        return "not reproduced"
+    return "inconclusive" if outcomes else "not yet run"
+
+
+def measured(runs: list[Result], measure: Measure) -> Array:
+    if measure == "final":
+        return np.array([run.evaluation for run in runs])
+    return np.array(_curves(runs)[:, : BINS // 5 if measure == "start" else BINS].mean(1))
+
+
+def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
+    """The difference of means, and its interval. SciPy's warns where every seed scores alike."""
+    sizes = np.array([len(x), len(y)])
+    variances, difference = np.array([x.var(ddof=1), y.var(ddof=1)]) / sizes, x.mean() - y.mean()
+    if not (total := variances.sum()):
+        return difference, difference, difference
+    half = stdtrit(total**2 / (variances**2 / (sizes - 1)).sum(), 1 - risk / 2) * total**0.5
+    return difference, difference - half, difference + half
+
+
+def _curves(runs: list[Result]) -> Array:
+    """Spans before the first episode's end take its return."""
+    known = [[value for value in run.returns if value is not None] for run in runs]
+    return np.array([[curve[0]] * (BINS - len(curve)) + curve for curve in known])

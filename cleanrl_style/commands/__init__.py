@@ -1,0 +1,1 @@
+"""The `cleanrl-style` command line."""

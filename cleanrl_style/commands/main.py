@@ -1,0 +1,39 @@
+"""The `cleanrl-style` command."""
+
+import importlib
+import os
+import signal
+import sys
+
+from cleanrl_style.runtime.scripts import bundled_scripts, find_script
+from cleanrl_style.wrappers.errors import UserError
+
+# Each command but `train` is a module's `main(argv)`, imported only when it is called.
+COMMANDS = {
+    "train": ("", "SCRIPT [flags]", "run a bundled script by name, or any script by path"),
+    "evaluate": ("cleanrl_style.commands.evaluate", "RUN_DIR [flags]", "score or film a model"),
+    "sweep": ("cleanrl_style.commands.sweep", "SCRIPT... [flags]", "run a grid, here or on Slurm"),
+    "report": ("cleanrl_style.commands.report", "DIR... [flags]", "compare runs on one page"),
+}
+
+
+def main() -> None:
+    command, *argv = sys.argv[1:] or ["--help"]
+    command = command.lower()
+    if command in ("-h", "--help") or (command == "train" and argv in ([], ["-h"], ["--help"])):
+        print(usage())
+    elif command == "train":
+        # Replaces this process, so that signals reach the script.
+        os.execv(sys.executable, [sys.executable, str(find_script(argv[0])), *argv[1:]])
+    elif command in COMMANDS:
+        if command == "report":  # it prints last, so `| head` may end it quietly
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        importlib.import_module(COMMANDS[command][0]).main(argv)
+    else:
+        raise UserError(f"unknown command {command!r}\n{usage()}")
+
+
+def usage() -> str:
+    rows = [f"  {f'{name} {words}':26}{text}" for name, (_, words, text) in COMMANDS.items()]
+    scripts = f"scripts: {', '.join(bundled_scripts())}"
+    return "\n".join(["usage: cleanrl-style COMMAND ...", "", *rows, "", scripts])

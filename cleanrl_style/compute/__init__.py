@@ -1,0 +1,1 @@
+"""Devices, hardware limits and CUDA graphs."""

@@ -1,0 +1,121 @@
+"""What a CUDA graph would get wrong. It replays kernels, and none of the Python that chose them."""
+
+import inspect
+import operator
+import random
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from cleanrl_style.compute.device import python_random_state
+
+# These change with no attribute being set.
+UNWATCHABLE = (
+    *(np.ndarray, np.random.Generator, np.random.RandomState, random.Random, torch.Generator),
+    *(Iterator, torch.optim.Optimizer),
+)
+
+
+class Watch:
+    """The Python values that a method can reach, through its agent and its script's globals."""
+
+    def __init__(self, agent: object, method: Any, unwatched: type) -> None:
+        self._unwatched, self._seen = (unwatched, type, ModuleType, FunctionType), set[int]()
+        self._groups: dict[str, Collection[Any]] = {}
+        self._tensors: list[Tensor] = []
+        self._obstacle: str | None = None
+        self._visit("agent", agent)
+        self._visit("Agent", vars(type(agent)))
+        self._visit("the script", getattr(inspect.unwrap(method), "__globals__", {}))
+        self._values = {path: [*group] for path, group in self._groups.items()}
+        # Most are a module's hooks, and testing them apart is quicker.
+        self._empty = [group for group in self._groups.values() if not group]
+        self._filled = [group for group in self._groups.values() if group]
+        self._flat = [*chain.from_iterable(self._values.values())]
+        self._addresses = [*map(Tensor.data_ptr, self._tensors)]
+
+    def obstacle(self) -> str | None:
+        """Quick, as it is asked before every replay."""
+        if any(self._empty) or not _same(self._flat, [*chain.from_iterable(self._filled)]):
+            changed = (p for p, now in self._groups.items() if not _same(self._values[p], [*now]))
+            return f"a Python value in {next(changed)} changes"
+        if self._addresses != [*map(Tensor.data_ptr, self._tensors)]:
+            return "a tensor's .data is replaced"
+        return self._obstacle
+
+    def _visit(self, path: str, value: Any) -> None:
+        if id(value) in self._seen or isinstance(value, self._unwatched):
+            return
+        self._seen.add(id(value))
+        if isinstance(value, Tensor):
+            self._tensors.append(value)
+        elif isinstance(value, UNWATCHABLE):
+            self._obstacle = f"{path} is a {type(value).__name__}, whose state is in Python"
+        elif hasattr(type(value), "graph_state"):  # names all of it that a graph depends on
+            for name in value.graph_state:
+                self._visit(f"{path}.{name}", getattr(value, name))
+        elif isinstance(value, list | tuple | set | deque):
+            self._groups[path] = value
+            for index, item in enumerate(value):
+                self._visit(f"{path}[{index}]", item)
+        elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
+            named = value if isinstance(value, Mapping) else vars(value)
+            self._groups[path] = named.values()
+            for name, item in named.items():
+                if not str(name).startswith("__"):
+                    self._visit(f"{path}.{name}", item)
+
+
+def _same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+class Rehearsal(TorchDispatchMode):
+    """One real call, with a record of what it did."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._device_type = device.type
+        self.operations: list[tuple[Any, ...]] = []
+        """Each with its arguments, but for the tensors."""
+        self.obstacle: str | None = None
+
+    def call(self, function: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
+        draws = python_random_state()
+        versions = {x: x._version for x in inputs if isinstance(x, Tensor)}
+        with warnings.catch_warnings(record=True) as warned, self:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                result = function(inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        if any("called a synchronizing" in str(warning.message) for warning in warned):
+            self.obstacle = "it reads a tensor's value"
+        if draws != python_random_state():
+            self.obstacle = "it draws from Python's or NumPy's generator"
+        if any(x._version != before for x, before in versions.items()):
+            self.obstacle = "it changes an argument in place"
+        return result
+
+    def __torch_dispatch__(
+        self, operation: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = operation(*args, **kwargs or {})
+        inputs = tree_leaves((args, kwargs))
+        self.operations.append((operation, *(x for x in inputs if not isinstance(x, Tensor))))
+        tensors = (x for x in (*inputs, *tree_leaves(result)) if isinstance(x, Tensor))
+        from_python = operation is torch.ops.aten.lift_fresh.default
+        if from_python or any(tensor.device.type != self._device_type for tensor in tensors):
+            self.obstacle = "it makes or uses a tensor on the CPU"
+        return result

@@ -1,0 +1,1 @@
+"""A run's life, from its first checks to its saved model."""

@@ -1,0 +1,1 @@
+"""Copies of a run's log in Weights & Biases and TensorBoard."""

@@ -1,0 +1,36 @@
+"""TensorBoard's event files."""
+
+import itertools
+import statistics
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from cleanrl_style.runtime.metrics import Rows
+
+
+class Board:
+    """Starts empty. A resumed run writes its whole log again, so that nothing is there twice."""
+
+    def __init__(self, path: Path) -> None:
+        for earlier in path.glob("events.out.tfevents.*"):
+            earlier.unlink()
+        self._writer = EventFileWriter(str(path), max_queue_size=1000, flush_secs=10)
+
+    def write(self, rows: Rows) -> None:
+        # TensorBoard keeps one value a step, so the evaluation's episodes go in as their mean.
+        for step, group in itertools.groupby(rows, lambda row: row["global_step"]):
+            columns = defaultdict(list)
+            for name, value in itertools.chain.from_iterable(map(dict.items, group)):
+                columns[name].append(value)
+            del columns["global_step"]
+            event = Event(wall_time=time.time(), step=step)
+            for name, values in columns.items():
+                event.summary.value.add(tag=name, simple_value=statistics.fmean(values))
+            self._writer.add_event(event)
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,136 @@
+"""Verdicts, the table of recorded runs, and the figures that need no environment."""
+
+import math
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support import ROOT, TINY, argv, refused
+
+from benchmarks.experiments import claims, critic_shapes, learning, recorded
+from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
+from benchmarks.experiments.squashed_entropy import entropies
+from benchmarks.experiments.verdicts import FAILS, HOLDS, OPEN, compare, measured, verdict, welch
+from cleanrl_style.flags import parse_flags
+from cleanrl_style.report.results import BINS
+
+
+def runs(*scores):
+    """Each rises evenly from 0 to its score."""
+    return [mock.Mock(evaluation=s, returns=[*np.linspace(0, s, BINS)]) for s in scores]
+
+
+@given(st.integers(0, 2**32), st.integers(2, 6), st.integers(2, 6))
+def test_the_interval_is_welchs(seed, first, second):
+    generator = np.random.default_rng(seed)
+    x, y = generator.normal(0, 1, first), generator.normal(1, 5, second)
+    expected = stats.ttest_ind(x, y, equal_var=False).confidence_interval(0.95)
+    assert welch(x, y, 0.05)[1:] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("scores", "others", "above", "level", "differs"),
+    [
+        ((99, 100, 101), (49, 50, 51), HOLDS, FAILS, HOLDS),
+        ((49, 50, 51), (99, 100, 101), FAILS, FAILS, HOLDS),
+        ((99, 100, 101), (101, 100, 99), OPEN, HOLDS, FAILS),
+        ((500, 500, 500), (500, 500, 500), FAILS, HOLDS, FAILS),
+        ((0, 100, 200), (49, 50, 51), OPEN, OPEN, OPEN),  # a higher mean is not enough
+    ],
+)
+def test_outcomes(scores, others, above, level, differs):
+    for relation, expected in {"above": above, "level": level, "differs": differs}.items():
+        assert compare(runs(*scores), runs(*others), "final", relation).outcome == expected
+
+
+def test_the_best_of_three_methods_needs_a_wider_gap():
+    close = runs(102, 103, 104), runs(99, 100, 101)
+    assert compare(*close, "final", "above").outcome == HOLDS
+    assert compare(*close, "final", "above", tries=3).outcome == OPEN
+
+
+def test_curves_begin_at_the_first_episodes_return():
+    late = [mock.Mock(returns=[None] * 5 + [2.0] * 5 + [12.0] * 40)]
+    assert (measured(late, "start"), measured(late, "curve")) == (2, 10)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "needed", "expected"),
+    [
+        ([], 3, "not yet run"),
+        ([HOLDS, HOLDS], 3, "inconclusive"),
+        ([HOLDS, HOLDS], 2, "reproduced"),
+        ([FAILS], 3, "not reproduced"),
+        ([FAILS, OPEN, HOLDS], 2, "inconclusive"),
+    ],
+)
+def test_verdicts_over_three_tasks(outcomes, needed, expected):
+    assert verdict(outcomes, 3, needed) == expected
+
+
+def test_runs_are_trained_once_and_a_changed_setting_is_missing_again():
+    flags = " ".join(argv(**TINY | {"eval_episodes": 1}))
+    cell = Cell("Mine", "Pole", "dqn_atari", flags, (1, 2))
+    options = RecordOptions(results="table.jsonl", sweep_dir="sweep")
+    first = obtain([cell], options)
+    assert [run.seed for run in first[cell]] == [1, 2]
+
+    others = [cell._replace(flags=f"{flags} --gamma 0.5"), cell._replace(seeds=(1, 2, 3))]
+    with mock.patch.object(recorded, "run_sweep", side_effect=AssertionError):
+        assert obtain([cell], options) == first
+        looking = RecordOptions(results="table.jsonl", dry_run=True, out="drawn")
+        assert obtain([cell, *others], looking) == first
+    assert "Mine" in Path("drawn/scores.csv").read_text()
+
+
+@pytest.mark.parametrize(("module", "page"), [(learning, "learning.md"), (claims, "claims.md")])
+def test_the_docs_show_what_is_recorded_for_todays_presets(module, page):
+    assert module.table(module.Selection(dry_run=True)) in (ROOT / "docs" / page).read_text()
+
+
+@pytest.mark.parametrize(
+    ("module", "selection", "message"),
+    [
+        (claims, {"only": ("swimmer",), "env_ids": ("Pong-v5",)}, "are about Swimmer-v5"),
+        (learning, {"scripts": ("dqn",)}, "no row .* dqn"),
+    ],
+)
+def test_a_wrong_selection_is_refused(module, selection, message):
+    with refused(message):
+        module.table(module.Selection(**selection))
+
+
+def test_an_unknown_claim_is_refused_with_the_known_ones():
+    with refused("--only must be one of .*swimmer.*, not swimer"):
+        parse_flags(claims.Selection, ["--only", "sac-level", "swimer"])
+
+
+def test_a_squashed_gaussians_entropy_rises_and_then_falls():
+    narrow, middle, wide = entropies(torch.tensor([0.01, 0.87, 3])).tolist()
+    assert narrow == pytest.approx(math.log(0.01 * math.sqrt(2 * math.pi * math.e)), abs=1e-3)
+    assert max(narrow, wide) < 0 < middle < math.log(2)
+
+
+def test_gumbels_critic_separates_and_ddms_averages():
+    policies = critic_shapes.POLICIES["π from all over the simplex"]
+    for draw, nearer in ((critic_shapes.ddm(0.1, 1), 0), (critic_shapes.gumbel, 1)):
+        distances = critic_shapes.distances(critic_shapes.trained_colours(policies, draw, 1, 300))
+        assert distances[nearer] < distances[1 - nearer] / 2
+
+
+def test_one_method_that_holds_settles_a_task_and_one_that_does_not_leaves_it_waiting():
+    def row(scores):
+        def recorded_runs(cells, _):
+            known = {"SAC": runs(49, 50, 51), "Beta(1, 1)": runs(*scores)}
+            return {cell: known[cell.method] for cell in cells if cell.method in known}
+
+        with mock.patch.object(claims, "obtain", recorded_runs):
+            return claims.table(claims.Selection(only=("swimmer",))).splitlines()[-1]
+
+    assert row((99, 100, 101)).endswith("(3), Beta(1, 1): 50 [47, 53] | reproduced |")
+    assert row((9, 10, 11)).endswith("| not yet run |")
