@@ -1,8 +1,35 @@
 """Everything that the agent scripts share and no paper would state."""
 
 import os
+import signal
+import sys
+from types import TracebackType
+
+from cleanrl_style.wrappers.errors import UserError
 
 # OpenMP reads this once, as torch loads, which is why the scripts import this package first.
 # By default its idle threads spin for milliseconds: they starve the emulators, and any other
 # busy process.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+_show_traceback = sys.excepthook
+
+
+def _end_in_one_line(
+    kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+) -> None:
+    """For what nothing caught. It is set on import, as Ctrl-C may come while torch loads."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, KeyboardInterrupt):
+        cause = cause.__context__  # an interrupted import may raise something else
+    if cause and not sys.flags.inspect and not hasattr(sys, "ps1"):
+        if not cause.args:  # a run that stopped has said so
+            print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    elif isinstance(error, UserError):
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        _show_traceback(kind, error, traceback)
+
+
+sys.excepthook = _end_in_one_line

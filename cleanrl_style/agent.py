@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cleanrl_style import optim
 from cleanrl_style.args import RunArgs
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.wrappers.envs import Envs
@@ -41,6 +42,7 @@ class BaseAgent(nn.Module):
 def build(cls: type[AgentT], args: RunArgs, envs: Envs, device: torch.device) -> AgentT:
     with device:
         agent = cls(args, envs)
+    optim.configure(helpers(agent).values(), args)
     if args.cuda_graphs and device.type == "cuda":
         for name in ("act", "update"):
             setattr(agent, name, Graphed(getattr(agent, name), device, agent))

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from gymnasium import Space
+from tyro.conf import Suppress
 
 from cleanrl_style.wrappers.actions import Actions, Choice
 from cleanrl_style.wrappers.make import MAX_ENVS
-from cleanrl_style.wrappers.tasks import Protocol, Task
+from cleanrl_style.wrappers.tasks import RULES, Protocol, Task
 
 T = TypeVar("T")
 
@@ -29,15 +30,17 @@ def one_of(names: Collection[str]) -> Rule:
     return Rule(f"one of {', '.join(names)}", lambda value: value in names)
 
 
+ABOVE_ZERO = Rule("above 0", lambda value: value > 0)
+NOT_NEGATIVE = Rule("0 or more", lambda value: value >= 0)
 Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
-Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
-Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
+Whole = Annotated[int, NOT_NEGATIVE]
+Positive = Annotated[float, ABOVE_ZERO]
 Share = Annotated[float, between(0, 1)]
 Rate = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Several = Annotated[int, between(2, 10_000)]
 SEED_RULE = between(0, 2**32 - 1)
 Threads = Annotated[int, between(0, 1024)]
-Encoder = Literal["nature", "small"]
+Encoder = Literal["nature", "small", "impala"]
 
 PRESET_COLUMNS = ("paper, Atari", "paper, vectors", "quick, Atari", "quick, vectors")
 
@@ -54,7 +57,9 @@ def operational(default: T) -> T:
 
 
 @dataclass(kw_only=True)
-class RunArgs:
+class BaseArgs:
+    """The flags of every agent, with a replay buffer or without."""
+
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {}
     """What `--preset quick` changes for particular environment ids."""
 
@@ -64,6 +69,10 @@ class RunArgs:
     """the published settings, or ones that learn in minutes on a CPU"""
     protocol: Protocol | None = None
     """Atari only. classic (the default): no-op starts, episodic lives. sticky: sticky actions"""
+    env_options: tuple[str, ...] = ()
+    """KEY=VALUE for EnvPool or Gymnasium, such as full_action_space=true mode=1"""
+    env_rules: Suppress[int] = RULES
+    """which release's rules the environments follow; a stored run keeps its own"""
     seed: Annotated[int, SEED_RULE] = 1
     """seeds the networks, exploration, sampling and every environment"""
     exp_name: str = operational("")
@@ -75,24 +84,18 @@ class RunArgs:
     """agent steps, summed over environments; a larger value extends a run"""
     num_envs: Annotated[int, between(0, MAX_ENVS)]
     """environments stepped together; 0 suits the cores"""
-    buffer_size: Count
-    """transitions kept for replay"""
-    learning_starts: Whole
-    """steps before the first update"""
-    train_frequency: Count
-    """steps per update"""
-    target_network_frequency: Count
-    """steps per target-network sync"""
-    batch_size: Annotated[int, between(1, 65_536)]
-    """transitions per update"""
     gamma: Share
     """the discount factor"""
-    n_step: Annotated[int, between(1, 1000)]
-    """rewards summed before bootstrapping; the papers use 1"""
     anneal_lr: bool = False
     """lower the networks' learning rates linearly to 0 over the second half of the run"""
+    max_grad_norm: Annotated[float | None, NOT_NEGATIVE] = None
+    """scale each optimizer's gradient down to this norm; 0 does not clip"""
+    weight_decay: Annotated[float | None, NOT_NEGATIVE] = None
+    """decoupled, as in AdamW"""
+    adam_eps: Annotated[float | None, ABOVE_ZERO] = None
+    """Adam's epsilon, in place of the script's own"""
     encoder: Encoder = "nature"
-    """for images: the Nature CNN, or a small one that sees what changes between frames"""
+    """for images: the Nature CNN, a small one that sees what moves, or IMPALA's ResNet"""
     hidden_sizes: Annotated[tuple[int, ...], between(1, 16_384)] = (256, 256)
     """widths of the fully connected layers"""
     layer_norm: bool = False
@@ -136,11 +139,29 @@ class RunArgs:
 
     @property
     def task(self) -> Task:
-        return Task(self.env_id, self.protocol)
+        return Task(self.env_id, self.protocol, options=self.env_options, rules=self.env_rules)
 
     def actions(self, space: Space[Any]) -> Actions:
         """How this agent sees an action space."""
         return Choice(space)
+
+
+@dataclass(kw_only=True)
+class RunArgs(BaseArgs):
+    """The flags of an agent that learns from a replay buffer."""
+
+    buffer_size: Count
+    """transitions kept for replay"""
+    learning_starts: Whole
+    """steps before the first update"""
+    train_frequency: Count
+    """steps per update"""
+    target_network_frequency: Count
+    """steps per target-network sync"""
+    batch_size: Annotated[int, between(1, 65_536)]
+    """transitions per update"""
+    n_step: Annotated[int, between(1, 1000)]
+    """rewards summed before bootstrapping; the papers use 1"""
 
 
 def flag(name: str) -> str:

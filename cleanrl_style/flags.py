@@ -58,6 +58,7 @@ def from_config(cls: type[A], stored: dict[str, Any]) -> A:
         for name, value in stored.items()
         if name in names
     }
+    values.setdefault("env_rules", 1)
     return cls(**values)
 
 

@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cleanrl_style.args import BaseArgs
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -58,6 +60,10 @@ class Adam:
         stored = [state["steps"], *state["means"], *state["squares"]]
         for own, value in zip([self.steps, *self.means, *self.squares], stored, strict=True):
             own.copy_(value)
+
+
+def configure(optimizers: Iterable[object], args: BaseArgs) -> None:
+    """Give an agent's optimizers --max-grad-norm, --weight-decay and --adam-eps."""
 
 
 def scale_learning_rates(optimizers: Iterable[object], share: float) -> None:

@@ -6,7 +6,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Generic
@@ -25,6 +25,7 @@ from cleanrl_style.compute.device import (
 )
 from cleanrl_style.compute.hardware import cores
 from cleanrl_style.optim import Target, scale_learning_rates
+from cleanrl_style.replay import Replay
 from cleanrl_style.runtime import launch
 from cleanrl_style.runtime.config import check_same_run, describe_run
 from cleanrl_style.runtime.evaluation import evaluate
@@ -53,7 +54,9 @@ class Counters:
 class Run(Generic[AgentT]):
     """Builds the environments, the agent and the replay buffer. `steps()` does the rest."""
 
-    def __init__(self, args: RunArgs, agent_class: type[AgentT]) -> None:
+    def __init__(
+        self, args: RunArgs, agent_class: type[AgentT], replay: Callable[..., Replay] = Replay
+    ) -> None:
         # The script is the file with the loop, which may import its Agent from another.
         caller = sys._getframe(1).f_globals.get("__file__", inspect.getfile(agent_class))
         self.args, self.script = args, Path(caller).resolve()
@@ -71,7 +74,7 @@ class Run(Generic[AgentT]):
         self.envs = RecordedEnvs(envs, device)
         self.agent = agents.build(agent_class, args, envs, device)
         self._videos = TrainingVideos(args, self.agent, envs, device)
-        self.replay = launch.make_replay(args, envs, self.agent, device)
+        self.replay = launch.make_replay(args, envs, self.agent, device, replay)
         self.counters = Counters()
         self._helpers = [*agents.helpers(self.agent).values()]
         self._saved_step: int | None = None

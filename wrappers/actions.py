@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.errors import Diverged, UserError
 
 
 class Actions(ABC):
@@ -27,7 +27,7 @@ class Actions(ABC):
         low, high = (0, self.n - 1) if self.n else (-1, 1)
         if not (action.min() >= low and action.max() <= high):
             if not np.isfinite(action).all():
-                raise UserError("the policy chose a non-finite action: training has diverged")
+                raise Diverged("the policy chose a non-finite action: training has diverged")
             raise UserError(f"actions must lie in [{low}, {high}], and these do not: {action}")
         # Through the stored type, so that a resumed run replays exactly what this one did.
         return self._decode(action.astype(self.dtype))

@@ -1,8 +1,9 @@
-"""The error for anything that the user can put right."""
+"""The errors that the user can put right."""
 
 
-class UserError(SystemExit):
-    """Ends the program with one message and no traceback, from any script or fork."""
+class UserError(Exception):
+    """If nothing catches it, the program ends with its message and no traceback."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(f"error: {message}")
+
+class Diverged(UserError):
+    """A loss, a weight or an action is no longer finite."""

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,9 @@ from cleanrl_style.wrappers.egl import load_egl
 from cleanrl_style.wrappers.errors import UserError
 
 Protocol = Literal["classic", "sticky"]
+
+# Rises when a release changes what an agent sees or scores. A run keeps the rules it began with.
+RULES = 2
 
 # Continuous tasks offered as one categorical over three torques a joint.
 JOINT_DISCRETE = {"BipedalWalkerDiscrete-v3": "BipedalWalker-v3"}
@@ -21,13 +25,18 @@ class Task:
     """Set for Atari games, and only for them."""
     max_episode_steps: int | None = None
     """Replaces the task's own time limit."""
+    options: tuple[str, ...] = ()
+    """KEY=VALUE, sorted and in one spelling."""
+    rules: int = RULES
 
     @property
     def is_gymnasium(self) -> bool:
         return ":" in self.env_id
 
 
-def resolve_task(env_id: str, protocol: Protocol | None = None) -> Task:
+def resolve_task(
+    env_id: str, protocol: Protocol | None = None, options: Sequence[str] = (), rules: int = RULES
+) -> Task:
     """Accept any letter case, `PongNoFrameskip-v4`, `ALE/Pong-v5` and `module:MyEnv-v0`."""
     name = typed = env_id.strip()
     if ":" not in typed:
@@ -39,10 +48,10 @@ def resolve_task(env_id: str, protocol: Protocol | None = None) -> Task:
             name, protocol = typed[4:], "sticky"
         name = _envpool_id(re.sub("NoFrameskip-v4$", "-v5", name, flags=re.IGNORECASE), typed)
         if _is_atari(name):
-            return Task(name, protocol or "classic")
+            return Task(name, protocol or "classic", options=tuple(options), rules=rules)
     if protocol == "sticky":
         raise UserError(f"--protocol sticky is for EnvPool's Atari games, and {typed} is not one")
-    return Task(name)
+    return Task(name, options=tuple(options), rules=rules)
 
 
 def _envpool_id(name: str, typed: str) -> str:

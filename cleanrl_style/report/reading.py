@@ -139,7 +139,7 @@ def _read(folder: RunFolder, name: str) -> Iterator[Result | Problem]:
     except (UserError, OSError, ValueError, SyntaxError) as error:
         if isinstance(error, OSError):
             error = ValueError(f"{Path(error.filename or '').name}: {error.strerror}")
-        cause = str(error).removeprefix("error: ").replace(f"{folder.path}{os.sep}", "")
+        cause = str(error).replace(f"{folder.path}{os.sep}", "")
         yield Problem(name, f"damaged: {_text(cause)}")
 
 

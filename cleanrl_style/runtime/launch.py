@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -74,15 +75,21 @@ def fits_on_gpu(replay_bytes: int, free: int) -> bool:
     return replay_bytes + GPU_WORKING_MEMORY <= free
 
 
-def make_replay(args: RunArgs, envs: Envs, agent: BaseAgent, device: torch.device) -> Replay:
+def make_replay(
+    args: RunArgs,
+    envs: Envs,
+    agent: BaseAgent,
+    device: torch.device,
+    kind: Callable[..., Replay] = Replay,
+) -> Replay:
     layout = Layout(envs, args.buffer_size, args.n_step, agent.extra_shape)
     if device.type == "cuda" and fits_on_gpu(layout.nbytes, torch.cuda.mem_get_info()[0]):
-        replay = Replay(envs, layout, args.gamma, device)
+        replay = kind(envs, layout, args.gamma, device)
         if args.cuda_graphs:
             replay.sample = Graphed(replay.sample, device)  # type: ignore[method-assign]
         return replay
     check_memory(layout)
-    return (HostReplay if device.type == "cuda" else Replay)(envs, layout, args.gamma, device)
+    return (HostReplay if device.type == "cuda" else kind)(envs, layout, args.gamma, device)
 
 
 def check_memory(layout: Layout) -> None:

@@ -136,5 +136,4 @@ def _replay_bytes(script: Path, args: RunArgs) -> int:
             agent = agents.build(script_module(script).Agent, args, envs, torch.device("cpu"))
             return Layout(envs, args.buffer_size, args.n_step, agent.extra_shape).nbytes
     except UserError as error:
-        cause = str(error).removeprefix("error: ")
-        raise UserError(f"{script.name} on {args.env_id}: {cause}") from None
+        raise UserError(f"{script.name} on {args.env_id}: {error}") from None

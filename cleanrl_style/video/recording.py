@@ -76,7 +76,7 @@ class TrainingVideos:
             self._double.load_state_dict(self._agent.state_dict())
             record(self._double, args, self._device, path, heed_stop)
             tracker.log_video(step, path)
-        except (Exception, UserError) as error:  # no video is worth a run
+        except Exception as error:  # no video is worth a run
             say(f"No video of step {step:,}: {error}")
         return time.monotonic() - started
 

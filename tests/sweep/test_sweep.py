@@ -177,7 +177,10 @@ def test_sigterm_checkpoints_every_run_and_the_sweep_resumes(monkeypatch):
     source = source.replace("        envs.send(", pause)
     Path("slow.py").write_text(source.replace("import torch\n", "import os, time, torch\n"))
     words = ["slow.py", *argv(**TINY, seed=(1, 2, 3), jobs=2)]
-    two_cores = "from cleanrl_style import cli, hardware; hardware.cores = lambda: 2; cli.main()"
+    two_cores = (
+        "from cleanrl_style.compute import hardware; hardware.cores = lambda: 2; "
+        "from cleanrl_style.commands.main import main; main()"
+    )
     with started([sys.executable, "-c", two_cores, "sweep", *words]) as sweep:
         wait_until(lambda: len(list(Path().glob("paused*"))) == 2, sweep)
         sweep.terminate()
