@@ -89,7 +89,8 @@ class FakeAtari:
         starts = np.where((event == "life")[:, None, None], self.shifted(next_obs), self.refilled())
         self.obs = np.where(done[:, None, None], starts, next_obs)
         reward = self.generator.normal(size=self.num_envs)
-        return Step(action, reward, next_obs, done & (event != "time"), done, self.obs, [])
+        terminated = done & (event != "time")
+        return Step(action, reward, next_obs, terminated, done, self.obs, [], reward, {})
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -85,6 +85,7 @@ class EnvPoolEnvs(Envs):
 
     def _recv(self) -> Outcome:
         raw_obs, reward, terminated, truncated, info = self._pool.recv()
+        del info["players"]
         obs = next_obs = self.observations.encode(raw_obs)
         game_over = done = terminated | truncated
         if done.any():
@@ -108,7 +109,7 @@ class EnvPoolEnvs(Envs):
                 obs = obs.copy()
                 obs[overdue] = self.observations.encode(self._pool.reset(self.ids[overdue])[0])
                 done, game_over = done | overdue, game_over | overdue
-        return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, game_over)
+        return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, game_over, info)
 
     def render(self) -> NDArray[np.uint8]:
         if self._mujoco and (obstacle := load_egl()):

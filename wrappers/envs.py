@@ -1,6 +1,7 @@
 """The vector interface. Resets happen within a step, so every step is a real transition."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Step(NamedTuple):
     obs: NDArray[Any]
     """What to act on now: `next_obs`, or a new episode's start where `done`."""
     episodes: list[Episode]
+    raw_reward: NDArray[np.float64]
+    """As the environment paid it."""
+    info: Mapping[str, NDArray[Any]]
+    """What the environment said of this step, before any reset, with a row for each."""
 
 
 class Outcome(NamedTuple):
@@ -46,6 +51,7 @@ class Outcome(NamedTuple):
     done: NDArray[np.bool_]
     obs: NDArray[Any]
     game_over: NDArray[np.bool_]
+    info: Mapping[str, NDArray[Any]]
 
 
 class Envs(ABC):
@@ -77,7 +83,7 @@ class Envs(ABC):
         if self._sent is None:
             raise UserError("recv() was called with no send() before it")
         action, self._sent = self._sent, None
-        reward, next_obs, terminated, done, self.obs, game_over = self._recv()
+        reward, next_obs, terminated, done, self.obs, game_over, info = self._recv()
         if not np.isfinite(reward).all():
             raise UserError("the environment returned a non-finite reward")
         self.scores += reward
@@ -87,9 +93,8 @@ class Envs(ABC):
             score, length = float(self.scores[row]), int(self.lengths[row])
             episodes.append(Episode(int(self.ids[row]), score, length))
             self.scores[row] = self.lengths[row] = 0
-        if self.task.protocol:
-            reward = np.sign(reward)
-        return Step(action, reward, next_obs, terminated, done, self.obs, episodes)
+        clipped = np.sign(reward) if self.task.protocol else reward.copy()
+        return Step(action, clipped, next_obs, terminated, done, self.obs, episodes, reward, info)
 
     def step(self, action: NDArray[Any]) -> Step:
         self.send(action)

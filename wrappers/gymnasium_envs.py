@@ -1,7 +1,7 @@
 """Users' own Gymnasium environments, stepped one after another in this process."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,25 @@ def make_gymnasium_env(task: Task, render: bool = False) -> gymnasium.Env[Any, A
     return gymnasium.wrappers.FlattenObservation(env)
 
 
+class Infos(Mapping[str, NDArray[Any]]):
+    """Each environment's `info` as a row, stacked only on request. One that lacks a key has 0."""
+
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
+        self._rows = rows
+
+    def __getitem__(self, key: str) -> NDArray[Any]:
+        given = [row[key] for row in self._rows if key in row]
+        if not given:
+            raise KeyError(key)
+        return np.array([row.get(key, np.zeros_like(given[0])) for row in self._rows])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(key for row in self._rows for key in row))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class GymnasiumEnvs(Envs):
     def __init__(
         self,
@@ -51,17 +70,19 @@ class GymnasiumEnvs(Envs):
         self._action = action
 
     def _recv(self) -> Outcome:
-        rows = []
+        rows, infos = [], []
         for index, action in zip(self.ids, self._action, strict=True):
             env = self._envs[index]
-            next_obs, reward, terminated, truncated, _ = env.step(action)
-            next_obs = np.array(next_obs)  # reset() may write into the same array
+            next_obs, reward, terminated, truncated, info = env.step(action)
+            # reset() may write into the same arrays and dictionary.
+            next_obs = np.array(next_obs)
+            infos.append({k: v.copy() if type(v) is np.ndarray else v for k, v in info.items()})
             done = bool(terminated or truncated)
             obs = env.reset()[0] if done else next_obs
             rows.append((float(reward), next_obs, bool(terminated), done, obs))
         rewards, next_obs, terminals, dones, obs = map(np.array, zip(*rows, strict=True))
-        encode = self.observations.encode
-        return Outcome(rewards, encode(next_obs), terminals, dones, encode(obs), game_over=dones)
+        next_obs, obs = self.observations.encode(next_obs), self.observations.encode(obs)
+        return Outcome(rewards, next_obs, terminals, dones, obs, dones, Infos(infos))
 
     def render(self) -> NDArray[np.uint8]:
         return np.asarray(self._envs[self.ids[0]].render(), np.uint8)

@@ -28,6 +28,10 @@ class Observations:
             raise UserError(f"observations must be a Box or a Discrete, not {type(space).__name__}")
         self.dtype = np.dtype(np.uint8 if self.is_image else np.float32)
 
+    def __str__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        return f"{size} images" if self.is_image else f"vectors of {size}"
+
     def encode(self, batch: NDArray[Any]) -> NDArray[Any]:
         if self.is_image:
             channels_first = batch.transpose(0, 3, 1, 2) if self._channels_last else batch

@@ -17,6 +17,22 @@ RULES = 2
 # Continuous tasks offered as one categorical over three torques a joint.
 JOINT_DISCRETE = {"BipedalWalkerDiscrete-v3": "BipedalWalker-v3"}
 
+_ATARI_100K = """Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand
+    CrazyClimber DemonAttack Freeway Frostbite Gopher Hero Jamesbond Kangaroo Krull KungFuMaster
+    MsPacman Pong PrivateEye Qbert RoadRunner Seaquest UpNDown"""
+_REST_OF_57 = """Asteroids Atlantis BeamRider Berzerk Bowling Centipede Defender DoubleDunk Enduro
+    FishingDerby Gravitar IceHockey MontezumaRevenge NameThisGame Phoenix Pitfall Riverraid Robotank
+    Skiing Solaris SpaceInvaders StarGunner Surround Tennis TimePilot Tutankham Venture VideoPinball
+    WizardOfWor YarsRevenge Zaxxon"""
+GAME_SETS = {
+    name: tuple(sorted(f"{game}-v5" for game in games.split()))
+    for name, games in {
+        "atari-5": "BattleZone DoubleDunk NameThisGame Phoenix Qbert",
+        "atari-100k": _ATARI_100K,
+        "atari-57": f"{_ATARI_100K} {_REST_OF_57}",
+    }.items()
+}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -39,6 +55,11 @@ def resolve_task(
 ) -> Task:
     """Accept any letter case, `PongNoFrameskip-v4`, `ALE/Pong-v5` and `module:MyEnv-v0`."""
     name = typed = env_id.strip()
+    if typed.lower() in GAME_SETS:
+        raise UserError(
+            f"--env-id {typed} is a set of games, and a run plays one. "
+            "Sets are for `cleanrl-style sweep`"
+        )
     if ":" not in typed:
         if typed.lower().startswith("ale/"):
             if protocol == "classic":

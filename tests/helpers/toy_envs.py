@@ -127,7 +127,8 @@ class Echo(gymnasium.Env):
         return {"action": np.zeros(1, np.float32), "flag": 0}, {}
 
     def step(self, action):
-        return {"action": np.float32([action]), "flag": 1}, 0, False, False, {}
+        info = {"moved": action} if action else {}
+        return {"action": np.float32([action]), "flag": 1}, 0, False, False, info
 
 
 class Pictures(gymnasium.Env):

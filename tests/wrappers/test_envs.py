@@ -176,3 +176,20 @@ def test_misuse_is_refused_before_envpool_sees_it():
 def test_a_non_finite_reward_is_refused():
     with refused("non-finite reward"):
         make_envs(Task("toy_envs:NanReward-v0"), 1, seed=1).step(np.array([0]))
+
+
+def test_a_step_has_its_raw_reward_and_the_info_from_before_the_reset():
+    steps = list(play(make_envs(Task("SpaceInvaders-v5", "classic", 200), 2, seed=1), 200))
+    assert sum(step.raw_reward for step in steps).tolist() == [e.score for e in episodes(steps)]
+    assert steps[-1].info["elapsed_step"].tolist() == [200, 200]
+    assert all(len(column) == 2 for column in steps[-1].info.values())
+
+
+def test_gymnasiums_info_has_a_row_an_environment():
+    step = make_envs(Task("toy_envs:Echo-v0"), 3, seed=1).step(np.array([2, 1, 0]))
+    assert {key: column.tolist() for key, column in step.info.items()} == {"moved": [1, 0, -1]}
+
+
+def test_observations_name_themselves():
+    assert str(make_envs(Task("Pong-v5", "sticky"), 1, seed=1).observations) == "4×84×84 images"
+    assert str(make_envs(Task("CartPole-v1"), 1, seed=1).observations) == "vectors of 4"

@@ -3,7 +3,7 @@ import pytest
 from support import refused
 
 from cleanrl_style.wrappers.make import make_envs
-from cleanrl_style.wrappers.tasks import Task, resolve_task
+from cleanrl_style.wrappers.tasks import GAME_SETS, Task, resolve_task
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ def test_spellings(typed, protocol, task):
     [
         ("Brakeout-v5", None, "Nearest: Breakout-v5"),
         ("Pong", None, "Pong-v5"),
+        ("Atari-57", None, "Sets are for `cleanrl-style sweep`"),
         ("", None, "unknown --env-id"),
         ("ALE/Pong-v5", "classic", "use Pong-v5"),
         ("CartPole-v1", "sticky", "Atari"),
@@ -67,3 +68,8 @@ def test_a_module_in_the_working_folder_is_found(tmp_path):
     source = "import toy_envs\ntoy_envs.register('Beside', toy_envs.Chain)\n"
     (tmp_path / "envs_beside.py").write_text(source)
     assert make_envs(resolve_task("envs_beside:Beside-v0"), 1, seed=1).observations.shape == (3,)
+
+
+def test_the_sets_of_games():
+    assert [len(set(games)) for games in GAME_SETS.values()] == [5, 26, 57]
+    assert {*GAME_SETS["atari-5"]} < {*GAME_SETS["atari-57"]} < {*envpool.list_all_envs()}
