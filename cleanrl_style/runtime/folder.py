@@ -22,6 +22,9 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.pt"
         self.result = self.path / "result.json"
         """Exists only while the run is finished."""
+        self.diverged = self.path / "diverged.json"
+        self.modules = self.path / "modules"
+        self.snapshots = self.path / "snapshots"
         self.videos = self.path / "videos"
 
     def lock(self) -> FileLock:
