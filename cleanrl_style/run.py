@@ -35,7 +35,7 @@ from cleanrl_style.runtime.metrics import Log
 from cleanrl_style.runtime.playback import RecordedEnvs
 from cleanrl_style.runtime.progress import Progress, say
 from cleanrl_style.runtime.signals import StopRequest
-from cleanrl_style.tracking.tracker import Tracker, check_tensorboard
+from cleanrl_style.tracking.tracker import Tracker, check_tracking
 from cleanrl_style.video.recording import TrainingVideos
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import make_envs
@@ -61,7 +61,7 @@ class Run(Generic[AgentT]):
         caller = sys._getframe(1).f_globals.get("__file__", inspect.getfile(agent_class))
         self.args, self.script = args, Path(caller).resolve()
         args.exp_name = args.exp_name or self.script.stem
-        check_tensorboard(args)
+        check_tracking(args)
         self.device = device = select_device(args)
         stored = launch.stored_config(RunFolder(args.run_dir)) if args.run_dir else None
         launch.fit_to_machine(args, stored, device)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cleanrl_style.args import RunArgs
+from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.hardware import cores
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 SMALL_COPY = 32_768  # bytes
 
 
-def select_device(args: RunArgs) -> torch.device:
+def select_device(args: BaseArgs) -> torch.device:
     # By default glibc hands large activations back to the kernel, and faults them in at each step.
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
@@ -30,7 +30,7 @@ def select_device(args: RunArgs) -> torch.device:
     return torch.device("cuda")
 
 
-def compute_dtype(args: RunArgs, device: torch.device) -> torch.dtype:
+def compute_dtype(args: BaseArgs, device: torch.device) -> torch.dtype:
     """bfloat16 only where it is native: emulated, it is up to 100 times slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -39,11 +39,11 @@ def compute_dtype(args: RunArgs, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if args.mixed_precision and native else torch.float32
 
 
-def suitable_threads(args: RunArgs, images: bool, device: torch.device) -> int:
+def suitable_threads(args: BaseArgs, images: bool, device: torch.device) -> int:
     """Threads inside each operation. Small ones lose more to waking threads than they gain."""
     if device.type == "cuda":
         return 1
-    layer_work = args.batch_size * max(args.hidden_sizes, default=1) ** 2
+    layer_work = getattr(args, "batch_size", args.num_envs) * max(args.hidden_sizes, default=1) ** 2
     useful = 8 if images else max(1, min(8, layer_work // 2**22))
     return min(useful, cores(), DEFAULT_THREADS)
 

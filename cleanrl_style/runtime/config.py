@@ -15,7 +15,7 @@ import torch
 
 from cleanrl_style.args import RunArgs, flag
 from cleanrl_style.compute.device import compute_dtype
-from cleanrl_style.compute.hardware import cores
+from cleanrl_style.compute.hardware import cores, cpu_name
 from cleanrl_style.runtime.folder import FORMAT_VERSION
 from cleanrl_style.wrappers.errors import UserError
 
@@ -30,7 +30,7 @@ def describe_run(
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
         "git_commit": _git_commit(script.parent),
         "hardware": {
-            "cpu": _cpu_name(),
+            "cpu": cpu_name(),
             "cores": cores(),
             "gpu": torch.cuda.get_device_name() if device.type == "cuda" else None,
             "threads": torch.get_num_threads(),
@@ -100,9 +100,3 @@ def _git_commit(folder: Path) -> str | None:
     return (
         subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip() or None
     )
-
-
-def _cpu_name() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())

@@ -32,5 +32,16 @@ class Board:
                 event.summary.value.add(tag=name, simple_value=statistics.fmean(values))
             self._writer.add_event(event)
 
+    def write_image(self, step: int, name: str, png: bytes, shape: tuple[int, ...]) -> None:
+        image = {"height": shape[0], "width": shape[1], "encoded_image_string": png}
+        self._write_value(step, tag=name, image=image)
+
+    def write_histogram(self, step: int, name: str, counts: list[int], edges: list[float]) -> None:
+        buckets = {"bucket_limit": edges[1:], "bucket": counts, "num": sum(counts)}
+        self._write_value(step, tag=name, histo={"min": edges[0], "max": edges[-1], **buckets})
+
+    def _write_value(self, step: int, **value: object) -> None:
+        self._writer.add_event(Event(wall_time=time.time(), step=step, summary={"value": [value]}))
+
     def close(self) -> None:
         self._writer.close()

@@ -1,5 +1,7 @@
 """Copy a run's log to Weights & Biases and TensorBoard."""
 
+import base64
+import io
 import json
 import os
 import subprocess
@@ -10,7 +12,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cleanrl_style.args import RunArgs
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanrl_style.args import BaseArgs, flag
 from cleanrl_style.runtime.folder import RunFolder
 from cleanrl_style.runtime.metrics import Rows
 from cleanrl_style.runtime.progress import say
@@ -20,9 +25,21 @@ from cleanrl_style.wrappers.errors import UserError
 RELAY = [sys.executable, "-P", "-m", "cleanrl_style.tracking.wandb_relay"]
 FINISH_SECONDS = 90.0
 STOP_SECONDS = 5.0  # `docker stop` allows 10, and the checkpoint comes first
+NAME_LENGTH, NOT_IN_NAMES = 128, "/\\#?%:"
+HISTOGRAM_BINS = 64
 
 
-def check_tensorboard(args: RunArgs) -> None:
+def check_tracking(args: BaseArgs) -> None:
+    """Refuse at the start what W&B would refuse in its own process, or on its server."""
+    for name in ("wandb_project_name", "wandb_entity", "wandb_group") if args.track else ():
+        value = getattr(args, name) or ""
+        if len(value) > NAME_LENGTH:
+            raise UserError(f"{flag(name)} has more than W&B's {NAME_LENGTH} characters")
+        if name != "wandb_group" and {*value} & {*NOT_IN_NAMES}:
+            raise UserError(
+                f"{flag(name)} {value!r}: W&B allows none of {' '.join(NOT_IN_NAMES)} in it. "
+                "For a team's project, give --wandb-entity TEAM --wandb-project-name PROJECT"
+            )
     if args.tensorboard and not find_spec("tensorboard"):
         raise UserError("--tensorboard needs an optional package: pip install tensorboard")
 
@@ -30,7 +47,7 @@ def check_tensorboard(args: RunArgs) -> None:
 class Tracker:
     """Made once metrics.jsonl holds a resumed run's rows, so that both can catch up with it."""
 
-    def __init__(self, args: RunArgs, folder: RunFolder, stop: StopRequest) -> None:
+    def __init__(self, args: BaseArgs, folder: RunFolder, stop: StopRequest) -> None:
         self._board = self._relay = None
         lines = folder.metrics.read_bytes().splitlines() if args.track or args.tensorboard else []
         if args.tensorboard:
@@ -50,6 +67,28 @@ class Tracker:
     def log_video(self, step: int, path: Path) -> None:
         if self._relay:
             self._relay.send({"video": str(path.absolute()), "global_step": step})
+
+    def log_image(self, step: int, name: str, image: NDArray[np.uint8]) -> None:
+        if not (self._board or self._relay):
+            return
+        from PIL import Image
+
+        Image.fromarray(image).save(png := io.BytesIO(), format="png")
+        if self._board:
+            self._board.write_image(step, name, png.getvalue(), image.shape)
+        if self._relay:
+            text = base64.b64encode(png.getvalue()).decode()
+            self._relay.send({"image": text, "name": name, "global_step": step})
+
+    def log_histogram(self, step: int, name: str, values: NDArray[np.floating]) -> None:
+        if not (self._board or self._relay):
+            return
+        finite = values[np.isfinite(values)].astype(np.float64)
+        counts, edges = (part.tolist() for part in np.histogram(finite, HISTOGRAM_BINS))
+        if self._board:
+            self._board.write_histogram(step, name, counts, edges)
+        if self._relay:
+            self._relay.send({"histogram": [counts, edges], "name": name, "global_step": step})
 
     def close(self) -> None:
         if self._relay:

@@ -1,5 +1,7 @@
 """The process that talks to Weights & Biases. A run writes it one JSON message a line."""
 
+import base64
+import io
 import json
 import os
 import shlex
@@ -11,6 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import wandb
+from PIL import Image
 
 from cleanrl_style.runtime.folder import RunFolder, read_json
 
@@ -68,6 +71,12 @@ def relay(run: wandb.Run, folder: RunFolder, messages: Iterable[dict[str, Any]])
             if "video" in message:
                 video = wandb.Video(message["video"], format="mp4")
                 run.log({"global_step": message["global_step"], "videos": video})
+            if "image" in message:
+                image = wandb.Image(Image.open(io.BytesIO(base64.b64decode(message["image"]))))
+                run.log({"global_step": message["global_step"], message["name"]: image})
+            if "histogram" in message:
+                histogram = wandb.Histogram(np_histogram=message["histogram"])
+                run.log({"global_step": message["global_step"], message["name"]: histogram})
 
 
 def finish(run: wandb.Run, folder: RunFolder, config: dict[str, Any]) -> None:
