@@ -8,12 +8,13 @@ window, so sampling is one uniform draw and a few gathers, with no rejection.
 
 import math
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from cleanrl_style.compute.device import staged
 from cleanrl_style.wrappers.envs import Envs, Step
@@ -23,6 +24,10 @@ from cleanrl_style.wrappers.observations import is_shifted
 # An episode has one more frame than it has transitions. This much is set aside for those frames;
 # where short episodes use it up, the oldest transitions leave a little early.
 SPARE_FRAME_BYTES = 80_000_000
+GLIMPSE = 97  # checks look at one pixel in this many
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -68,6 +73,13 @@ class Layout:
 
 
 class Replay:
+    """Uniform sampling. Transitions are numbered from 0 as they arrive, and keep those ids."""
+
+    training_only = True  # no part of model.pt
+    graphed: tuple[str, ...] = ("sample",)
+    """Methods that a CUDA graph may replay, as they use no Python value that changes. A subclass
+    does not inherit this: it names its own, or runs its Python every time."""
+
     def __init__(self, envs: Envs, layout: Layout, gamma: float, device: torch.device) -> None:
         self.capacity, self.n_step, self.gamma = layout.capacity, layout.n_step, gamma
         self.device = device
@@ -76,14 +88,24 @@ class Replay:
         self.actions = layout.allocate("actions", device)
         self.returns = layout.allocate("returns", device)
         self.extras = layout.allocate("extras", device)
+        self.n_rows = len(self.actions)
+        """No two transitions in the buffer have the same `id % n_rows`."""
+        self.window = torch.zeros(2, dtype=torch.int64, device=device)
+        """The first of `ids` and their number, where a CUDA graph can read them."""
         self._num_envs, self._obs_shape = envs.num_envs, envs.observations.shape
         self._stack = envs.observations.stack
-        self._n_frames, self._n_turns = len(self.frames), len(self.actions) // self._num_envs
+        self._n_frames, self._n_turns = len(self.frames), self.n_rows // self._num_envs
+        Replay.clear(self, envs)  # a subclass has yet to make its own state
 
-        self._frames_added = self._turns_added = self._oldest_turn = self._size = 0
+    def clear(self, envs: Envs) -> None:
+        """Forget every transition, and start again from where these environments are."""
+        self.ids = range(0)
+        """Of the transitions that can be fetched, oldest first."""
+        self.window.zero_()
+        self._envs, self._lengths = envs, envs.lengths.copy()
+        self._frames_added = self._turns_added = self._oldest_turn = 0
         self._digest = 0  # of what was added, which a fork may have edited
         self._oldest_frames = np.zeros(self._n_turns, np.int64)  # that each turn's rows name
-        self._window = torch.zeros(2, dtype=torch.int64, device=device)  # first row, and how many
         # The last n turns, whose returns are still being summed.
         pending = (self.n_step, self._num_envs)
         self._open = np.zeros(pending, bool)
@@ -92,20 +114,20 @@ class Replay:
         self._current = np.array([self._store_start(obs) for obs in self._as_stacks(envs.obs)])
 
     def __len__(self) -> int:
-        """Transitions that `sample` can return."""
-        return self._size
+        return len(self.ids)
 
     def add(self, step: Step, extra: Tensor | None = None) -> None:
+        check_step(step, self._envs, self._lengths)
         turn, rows = self._turns_added, self._rows(self._turns_added)
         _write(self.actions, rows.start, step.action)
-        if extra is not None and extra.shape == self.extras[rows].shape:
+        if isinstance(extra, Tensor) and extra.shape == self.extras[rows].shape:
             self.extras[rows].copy_(extra.detach())
         elif extra is not None or self.extras.numel():
             raise UserError(
                 f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
             )
         self._oldest_frames[turn % self._n_turns] = self._current.min()
-        glimpse = step.next_obs.ravel()[:: 97 if self._stack > 1 else 1]
+        glimpse = step.next_obs.ravel()[:: GLIMPSE if self._stack > 1 else 1]
         for part in (step.action, step.reward, step.terminated, step.done, glimpse):
             self._digest = zlib.crc32(part.tobytes(), self._digest)
 
@@ -120,22 +142,45 @@ class Replay:
             else:
                 self._current[env] = self._store_start(start)
         self._turns_added += 1
+        self._lengths[:] = self._envs.lengths
         self._move_window()
 
     def sample(self, batch_size: int) -> Batch:
-        if not self._size:
-            raise UserError("the replay buffer has no complete transition to sample yet")
-        draws = torch.randint(2**62, (batch_size,), device=self.device)
-        return self[draws % self._window[1]]
+        ids = self.sample_ids(batch_size)
+        # Only a subclass's ids need checking.
+        return self._gather(ids) if type(self) is Replay else self.fetch(ids)
 
-    def __getitem__(self, ages: Tensor) -> Batch:
-        """Transitions by their place in the window, the oldest being 0."""
-        rows = (self._window[0] + ages) % len(self.actions)
-        slots = self.frame_slots.index_select(0, rows).transpose(0, 1).flatten()
-        obs, next_obs = self.frames.index_select(0, slots).view(2, len(rows), *self._obs_shape)
-        reward, discount = self.returns.index_select(0, rows).unbind(1)
-        action, extra = self.actions.index_select(0, rows), self.extras.index_select(0, rows)
-        return Batch(obs, action, reward, discount, next_obs, extra)
+    def sample_ids(self, batch_size: int) -> Tensor:
+        """Uniform, with replacement."""
+        self.check_not_empty()
+        draws = torch.randint(2**62, (batch_size,), device=self.device)
+        return self.window[0] + draws % self.window[1]
+
+    def check_not_empty(self) -> None:
+        if not self.ids:
+            raise UserError("the replay buffer has no complete transition to sample yet")
+
+    def holds(self, ids: Tensor) -> Tensor:
+        """Which of these transitions are complete, and have not left."""
+        ages = ids.to(self.device) - self.window[0]
+        return ((ages >= 0) & (ages < self.window[1])).to(ids.device)
+
+    def fetch(self, ids: Tensor) -> Batch:
+        """These transitions, on the device of `ids`."""
+        if ids.ndim != 1 or ids.dtype != torch.int64:
+            raise UserError(f"ids must be a vector of int64, not {ids.dtype} {(*ids.shape,)}")
+        own = ids.to(self.device)
+        held, batch = self.holds(own), self._gather(own)
+        if held.is_cpu and not held.all():
+            raise UserError(f"replay holds the ids in {self.ids}, and not {int(own[~held][0])}")
+        # A GPU would have to wait to tell. There the NaN stops the run at its next row of losses.
+        batch = batch._replace(reward=batch.reward.where(held, math.nan))
+        return batch if own is ids else _delivered(batch, ids.device)
+
+    def deliver_to(self, device: torch.device) -> None:
+        """For a GPU that cannot hold the buffer: whatever `sample` returns is sent there."""
+        sample = self.sample
+        self.sample = lambda *inputs, **named: _delivered(sample(*inputs, **named), device)  # type: ignore[method-assign]
 
     def state_dict(self) -> dict[str, Any]:
         """Only what playing the actions back does not bring: the extra column."""
@@ -151,6 +196,14 @@ class Replay:
                 "cannot be rebuilt. Make such changes in update. The folder is untouched"
             )
         self.extras[: len(state["extras"])] = state["extras"]
+
+    def _gather(self, ids: Tensor) -> Batch:
+        rows = ids % self.n_rows
+        slots = self.frame_slots.index_select(0, rows).transpose(0, 1).flatten()
+        obs, next_obs = self.frames.index_select(0, slots).view(2, len(rows), *self._obs_shape)
+        reward, discount = self.returns.index_select(0, rows).unbind(1)
+        action, extra = self.actions.index_select(0, rows), self.extras.index_select(0, rows)
+        return Batch(obs, action, reward, discount, next_obs, extra)
 
     def _extend_returns(self, turn: int, step: Step, following: NDArray[np.int64]) -> None:
         newest, oldest = turn % self.n_step, (turn + 1) % self.n_step
@@ -172,8 +225,8 @@ class Replay:
         first_kept_frame = self._frames_added - self._n_frames
         while self._oldest_frames[self._oldest_turn % self._n_turns] < first_kept_frame:
             self._oldest_turn += 1
-        self._size = min(self.capacity, end - self._oldest_turn * self._num_envs)
-        _write(self._window, 0, np.array([end - self._size, self._size]))
+        self.ids = range(max(end - self.capacity, self._oldest_turn * self._num_envs), end)
+        _write(self.window, 0, np.array([self.ids.start, len(self.ids)]))
 
     def _store_start(self, stack: NDArray[Any]) -> NDArray[np.int64]:
         if (stack != stack[-1]).any():
@@ -206,13 +259,46 @@ def _write(column: Tensor, first_row: int, values: NDArray[Any]) -> None:
         column[rows].copy_(staged(values, column.device), non_blocking=True)
 
 
-class HostReplay(Replay):
-    """For a GPU that cannot hold the frames: batches reach it through pinned memory."""
+def _delivered(tensors: T, device: torch.device) -> T:
+    """Through pinned memory, so that the host does not wait for the GPU."""
 
-    def __init__(self, envs: Envs, layout: Layout, gamma: float, device: torch.device) -> None:
-        super().__init__(envs, layout, gamma, torch.device("cpu"))
-        self._destination = device
+    def send(tensor: Tensor) -> Tensor:
+        pinned = tensor.is_cpu and device.type == "cuda"
+        source = tensor.contiguous().pin_memory() if pinned else tensor
+        return source.to(device, non_blocking=pinned)
 
-    def sample(self, batch_size: int) -> Batch:
-        pinned = (column.contiguous().pin_memory() for column in super().sample(batch_size))
-        return Batch(*(column.to(self._destination, non_blocking=True) for column in pinned))
+    sent: T = tree_map_only(Tensor, send, tensors)
+    return sent
+
+
+def check_step(step: Step, envs: Envs, lengths: NDArray[np.int64]) -> None:
+    """Refuse what is not the step after the last one stored, at which games had these lengths."""
+    if not isinstance(step, Step):
+        raise UserError(f"add takes the Step that envs.recv() returns, not a {type(step).__name__}")
+    rows, seen = (len(lengths),), envs.obs.shape
+    shapes = {"action": rows + envs.actions.shape, "obs": seen, "next_obs": seen}
+    for name, shape in (shapes | {"reward": rows, "terminated": rows, "done": rows}).items():
+        value = getattr(step, name)
+        if not isinstance(value, np.ndarray) or value.shape != shape:
+            raise UserError(f"step.{name} must be a NumPy array of shape {shape}")
+    if not np.abs(step.reward).max() <= LARGEST_REWARD:
+        raise UserError("step.reward must be finite in float32, and this one is not")
+    if not step.terminated.dtype == step.done.dtype == bool or (step.terminated > step.done).any():
+        raise UserError("step.terminated and step.done are booleans, and what terminates is done")
+    if ((envs.lengths != lengths + 1) & (envs.lengths != 0)).any():
+        raise UserError("add must be given every step once, in the turn that took it")
+    if _differ(step.obs, envs.obs).any() or (_differ(step.next_obs, envs.obs) > step.done).any():
+        raise UserError(
+            "a step's observations must be those that the agent acts on. Change them in the "
+            "network, or in a wrapper of the environment"
+        )
+
+
+def _differ(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each environment. Images are compared at some of their pixels."""
+    if first is second or first.dtype != second.dtype:
+        return np.full(len(first), first is not second)
+    stride = GLIMPSE if first.ndim > 2 and first[0].size > GLIMPSE**2 else 1
+    one, other = (obs.reshape(len(obs), -1)[:, ::stride] for obs in (first, second))
+    differ: NDArray[np.bool_] = (one != other).any(1)
+    return differ

@@ -52,9 +52,10 @@ def assert_holds_the_newest(replay, naive):
     if not len(replay):
         assert not len(naive)
         return
-    rows = [naive[index] for index in range(len(naive) - len(replay), len(naive))]
+    rows = [naive[index] for index in replay.ids]
+    assert replay.ids.stop == len(naive)
     expected = Batch(*map(np.array, zip(*rows, strict=True)))
-    actual = replay[torch.arange(len(replay))]
+    actual = replay.fetch(torch.tensor(replay.ids))
     for name in ("obs", "action", "next_obs", "extra"):
         assert np.array_equal(getattr(actual, name), getattr(expected, name)), name
     assert np.allclose(actual.reward, expected.reward, atol=1e-6)
@@ -71,7 +72,7 @@ class FakeAtari:
         self.end_chance, self.frame_values = end_chance, frame_values
         self.observations = SimpleNamespace(shape=(stack, 1), stack=stack, dtype=np.dtype("int32"))
         self.generator = np.random.default_rng(seed)
-        self.obs = self.refilled()
+        self.obs, self.lengths = self.refilled(), np.zeros(num_envs, int)
 
     def frames(self):
         return self.generator.integers(self.frame_values, size=(self.num_envs, 1, 1), dtype="int32")

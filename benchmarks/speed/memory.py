@@ -27,7 +27,9 @@ def main() -> None:
     print(markdown.table(["Steps added", "Transitions held", "Process GB", "ms an update"]))
     for share in (0.1, 1.1, 2):
         while added < share * args.buffer_size:
-            run.replay.add(next(endless))
+            step = next(endless)
+            run.envs.inner.obs, run.envs.inner.lengths[:] = step.obs, 0  # as if it had just come
+            run.replay.add(step)
             added += args.num_envs
         start = time.perf_counter()
         for _ in range(UPDATES):

@@ -13,7 +13,7 @@ from cleanrl_style.args import RunArgs
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.device import suitable_threads
 from cleanrl_style.compute.hardware import cores, free_memory
-from cleanrl_style.replay import HostReplay, Layout, Replay
+from cleanrl_style.replay import Layout, Replay
 from cleanrl_style.runtime.folder import RunFolder, read_json
 from cleanrl_style.runtime.progress import say
 from cleanrl_style.wrappers.envs import Envs
@@ -85,11 +85,14 @@ def make_replay(
     layout = Layout(envs, args.buffer_size, args.n_step, agent.extra_shape)
     if device.type == "cuda" and fits_on_gpu(layout.nbytes, torch.cuda.mem_get_info()[0]):
         replay = kind(envs, layout, args.gamma, device)
-        if args.cuda_graphs:
-            replay.sample = Graphed(replay.sample, device)  # type: ignore[method-assign]
+        for name in vars(type(replay)).get("graphed", ()) if args.cuda_graphs else ():
+            setattr(replay, name, Graphed(getattr(replay, name), device))
         return replay
     check_memory(layout)
-    return (HostReplay if device.type == "cuda" else kind)(envs, layout, args.gamma, device)
+    replay = kind(envs, layout, args.gamma, torch.device("cpu"))
+    if device.type == "cuda":
+        replay.deliver_to(device)
+    return replay
 
 
 def check_memory(layout: Layout) -> None:

@@ -30,7 +30,7 @@ from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.graph_guards import Watch
 from cleanrl_style.networks import of_action
 from cleanrl_style.optim import Target
-from cleanrl_style.replay import HostReplay, Layout, Replay
+from cleanrl_style.replay import Layout, Replay
 from cleanrl_style.runtime import launch
 from cleanrl_style.wrappers.make import make_envs
 
@@ -210,8 +210,8 @@ def test_a_gpus_buffer_holds_what_a_cpus_does_after_the_same_actions(env_id):
     replay = Replay(envs, Layout(envs, 1500, 1, (0,)), run.args.gamma, torch.device("cpu"))
     for action in read_checkpoint("run")["envs"]["actions"].numpy():
         replay.add(envs.step(action))
-    ages = torch.arange(len(replay))
-    assert_same_bits([column.cpu() for column in run.replay[ages.cuda()][:5]], replay[ages][:5])
+    ids = torch.tensor(replay.ids)
+    assert_same_bits(run.replay.fetch(ids)[:5], replay.fetch(ids)[:5])
 
 
 @needs_gpu
@@ -235,5 +235,5 @@ def test_a_run_moves_between_gpu_and_cpu():
 def test_a_buffer_too_large_for_the_gpu_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(launch, "GPU_WORKING_MEMORY", 2**60)
     run = train("sac_ddm", **IMAGES | {"cuda": True, "cuda_graphs": True})
-    assert isinstance(run.replay, HostReplay) and not run.replay.frames.is_cuda
+    assert not run.replay.frames.is_cuda
     assert all(column.is_cuda for column in run.replay.sample(4))
