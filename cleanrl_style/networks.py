@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cleanrl_style.args import RunArgs
+from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
@@ -34,7 +34,7 @@ class MLP(nn.Module):
 
     def __init__(
         self,
-        args: RunArgs,
+        args: BaseArgs,
         sizes: Sequence[int],
         layer_norm: bool = False,
         copies: int | None = None,
@@ -72,6 +72,16 @@ class MLP(nn.Module):
         return affine(bias, x.float(), weight)
 
 
+class ChannelNorm(nn.LayerNorm):
+    """Layer norm over the channels of each pixel, as in PQN."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        pixels = F.layer_norm(x.permute(0, 2, 3, 1), self.weight.shape, eps=self.eps)
+        # Apart, as the CPU's kernel would sum these two's gradients in bfloat16, and lose most.
+        pixels = torch.addcmul(self.bias.to(x.dtype), pixels, self.weight.to(x.dtype))
+        return pixels.permute(0, 3, 1, 2)
+
+
 class CNN(nn.Module):
     """uint8 images to features.
 
@@ -83,7 +93,7 @@ class CNN(nn.Module):
     mixing: Tensor
     mean_image: Tensor | None
 
-    def __init__(self, args: RunArgs, envs: Envs) -> None:
+    def __init__(self, args: BaseArgs, envs: Envs, conv_norm: bool = False) -> None:
         super().__init__()
         channels, height, width = envs.observations.shape
         self.grid = rows, columns = height // TILE, width // TILE
@@ -93,8 +103,11 @@ class CNN(nn.Module):
 
         ((filters, kernel, _), *later), self.features = CNNS[args.encoder]
         self.convs, channels = nn.ModuleList(), channels * TILE**2
+        self.conv_norms = nn.ModuleList()
         for filters, kernel, stride in [(filters, kernel // TILE, 1), *later]:  # noqa: B020
             self.convs.append(nn.Conv2d(channels, filters, kernel, stride))
+            if conv_norm:
+                self.conv_norms.append(ChannelNorm(filters))
             rows, columns = (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             channels = filters
         if min(rows, columns) < 1:
@@ -134,7 +147,8 @@ class CNN(nn.Module):
         for depth, conv in enumerate(self.convs):
             assert isinstance(conv, nn.Conv2d) and conv.bias is not None
             weight = conv.weight if depth else self._mixed(conv.weight)
-            x = F.conv2d(x, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
+            x = F.conv2d(x, weight.to(dtype), conv.bias.to(dtype), conv.stride)
+            x = (self.conv_norms[depth](x) if self.conv_norms else x).relu_()
         x = x.permute(0, 2, 3, 1).flatten(1)
         weight, bias = self.linear.weight.to(dtype), self.linear.bias.to(dtype)
         if x.is_cpu and dtype == torch.float32:  # there, threads share this order out better
@@ -144,7 +158,7 @@ class CNN(nn.Module):
         return F.relu(self.norm(x.float()))
 
 
-def _mean_image(args: RunArgs, steps: int = 1000) -> NDArray[np.uint8]:
+def _mean_image(args: BaseArgs, steps: int = 1000) -> NDArray[np.uint8]:
     """Of random play, in an environment that training never sees."""
     generator = np.random.default_rng(args.seed)
     with closing(make_envs(args.task, 1, args.seed, Stream.CALIBRATION, args.actions)) as envs:
@@ -154,17 +168,17 @@ def _mean_image(args: RunArgs, steps: int = 1000) -> NDArray[np.uint8]:
     return (total / steps).round().astype(np.uint8)
 
 
-def encoder(args: RunArgs, envs: Envs) -> tuple[nn.Module, int]:
+def encoder(args: BaseArgs, envs: Envs, conv_norm: bool = False) -> tuple[nn.Module, int]:
     """A CNN for images and nothing for vectors, with the width of what comes out."""
     if envs.observations.is_image:
-        cnn = CNN(args, envs)
+        cnn = CNN(args, envs, conv_norm)
         return cnn, cnn.features
     return nn.Identity(), envs.observations.shape[0]
 
 
-def value_network(args: RunArgs, envs: Envs, *shape: int) -> nn.Module:
+def value_network(args: BaseArgs, envs: Envs, *shape: int, conv_norm: bool = False) -> nn.Module:
     """Observations to [batch, *shape]."""
-    body, features = encoder(args, envs)
+    body, features = encoder(args, envs, conv_norm)
     head = MLP(args, [features, *args.hidden_sizes, math.prod(shape)], args.layer_norm)
     return nn.Sequential(body, head, nn.Unflatten(1, shape))
 

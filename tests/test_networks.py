@@ -107,3 +107,16 @@ def test_a_single_output_keeps_more_bits_than_bfloat16_has(dtype):
         bias.fill_(0.25)
     inputs = torch.tensor([[3.0], [-1.0]]).repeat(5000, 1)  # a small batch would stay in float32
     assert mlp(inputs)[:, :2].tolist() == [[[255 * 3.25 + 0.25], [0.25]]] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_conv_norm_is_a_layer_norm_of_each_pixel_whose_gradients_survive_bfloat16(dtype):
+    args, envs = setting(TINY_ATARI)
+    network = value_network(args, envs, 2, conv_norm=True)
+    network(random_images(envs)).sum().backward()
+    assert [norm.weight.grad.any() for norm in network[0].conv_norms] == [True] * 3
+    norm, x = network[0].conv_norms[0], torch.randn(16, 32, 20, 20)
+    output = norm(x.to(dtype)).float()
+    expected = (x - x.mean(1, True)) / x.std(1, correction=0, keepdim=True)
+    torch.testing.assert_close(output, expected, atol=0.01, rtol=0.02)
+    assert torch.autograd.grad(output.sum(), norm.bias)[0].tolist() == [6400] * 32

@@ -21,7 +21,7 @@ def test_updates_and_copies_do_not_depend_on_num_envs(script, num_envs, learning
     last = read_metrics("run")[-1]
     assert last["global_step"] == learning_starts + 1120
     assert (last["charts/updates"], last["charts/target_syncs"]) == (280, 11)
-    assert run.agent.adam.steps == 280
+    assert (run.agent.adam.steps == 280).all()
 
 
 @pytest.mark.parametrize("num_envs", [1, 10])
@@ -48,7 +48,7 @@ def test_each_row_explores_on_its_own():
 
 def test_the_rate_anneals_over_the_second_half():
     rates = {}
-    with each_turn(lambda run: rates.update({run.step: run.agent.adam.lr.item()})):
+    with each_turn(lambda run: rates.update({run.step: run.agent.adam.rate.item()})):
         train("dqn_atari", **TINY, anneal_lr=True, learning_rate=0.01)
     assert [rates[step] for step in (0, 200, 300, 396)] == pytest.approx([0.01, 0.01, 0.005, 2e-4])
 

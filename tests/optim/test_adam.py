@@ -6,7 +6,7 @@ from support import TINY, assert_same_bits, parse_args
 from torch import nn
 
 from cleanrl_style.networks import MLP
-from cleanrl_style.optim import Adam, Target
+from cleanrl_style.optim import Adam, RAdam, Target
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -49,3 +49,23 @@ def test_a_target_moves_only_when_synced():
     target.sync()
     assert_same_bits(target(x), online(x))
     assert target.syncs == 2
+
+
+@pytest.mark.parametrize("weight_decay", [0, 0.1])
+@pytest.mark.parametrize("max_grad_norm", [0, 0.5])
+@pytest.mark.parametrize(("ours", "torchs"), [(Adam, torch.optim.Adam), (RAdam, torch.optim.RAdam)])
+def test_clipping_and_decay_equal_torchs(ours, torchs, max_grad_norm, weight_decay):
+    torch.manual_seed(0)
+    plain, x = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), torch.randn(8, 3)
+    network = copy.deepcopy(plain)
+    settings = {"eps": 1e-3, "betas": (0.8, 0.99), "weight_decay": weight_decay}
+    reference = torchs(plain.parameters(), 0.01, **settings, decoupled_weight_decay=True)
+    adam = ours(network.parameters(), 0.01, **settings, max_grad_norm=max_grad_norm)
+    for step in range(30):
+        depth = 1 if step % 3 == 0 else 2  # so the last layer counts fewer steps
+        adam.minimize(network[:depth](x).square().sum())
+        reference.zero_grad()
+        plain[:depth](x).square().sum().backward()
+        nn.utils.clip_grad_norm_(plain.parameters(), max_grad_norm or torch.inf)
+        reference.step()
+        torch.testing.assert_close(network.state_dict(), plain.state_dict())
