@@ -1,1 +1,1 @@
-"""Speed beside the peers, and learning experiments. Run each with `python -m benchmarks.NAME`."""
+"""Run each as a module, such as `python -m benchmarks.speed.sizes`. See docs/results.md."""

@@ -9,7 +9,15 @@ from typing import Annotated, NamedTuple
 from benchmarks import markdown
 from benchmarks.experiments import papers as ex
 from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
-from benchmarks.experiments.verdicts import HOLDS, Measure, Relation, compare, verdict
+from benchmarks.experiments.verdicts import (
+    HOLDS,
+    OPEN,
+    Measure,
+    Relation,
+    compare,
+    confounds,
+    verdict,
+)
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import Result
@@ -147,10 +155,14 @@ def _judge(claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale) -> 
         size = float if claim.relation == "above" else abs
         method = max(tried, key=lambda m: (tried[m].outcome, sign * size(tried[m].difference)))
         outcome, *numbers = tried[method]
-        outcomes.append(outcome)
+        # The papers' own settings are part of their claims. The quick presets are ours.
+        chosen = results[ex.cell(method, task, scale)]
+        unequal = confounds(chosen[0], results[other][0]) if scale == "cpu" else []
+        outcomes.append(OPEN if unequal else outcome)
         difference, low, high = (f"{n:.0f}" if abs(n) >= 10 else f"{n:.2f}" for n in numbers)
         named = f", {method}" if len(cells) > 1 else ""
-        figures.append(f"{task} ({len(other.seeds)}){named}: {difference} [{low}, {high}]")
+        note = f", confounded by {' and '.join(unequal)}" if unequal else ""
+        figures.append(f"{task} ({len(other.seeds)}){named}: {difference} [{low}, {high}]{note}")
     if figures and waiting:
         figures.append(f"Not yet run: {'; '.join(waiting)}")
     tasks = len(claim.tasks)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from cleanrl_style.args import flag
 from cleanrl_style.report.results import BINS, Result
 from cleanrl_style.report.statistics import Array
 
@@ -13,6 +14,8 @@ Measure = Literal["final", "curve", "start"]
 Relation = Literal["above", "level", "differs"]
 HOLDS, OPEN, FAILS = 1, 0, -1
 MARGIN = 0.1  # the share of what was learned within which two methods are level
+# What sets the methods apart. The entropy's scale means another thing in continuous SAC.
+METHODS_OWN = {"mixing", "beta_a", "beta_b", "actor_gradient", "target_entropy_scale"}
 
 
 class Comparison(NamedTuple):
@@ -37,6 +40,15 @@ def compare(
         "differs": (low > 0 or high < 0, within),
     }[relation]
     return Comparison(HOLDS if holds else FAILS if fails else OPEN, difference, low, high)
+
+
+def confounds(run: Result, other: Result) -> list[str]:
+    """Settings that both have, at different values. Any of them could explain a gap."""
+    return [
+        f"`{flag(name)}` {value} against {theirs}"
+        for name, value in run.hyperparameters.items()
+        if name not in METHODS_OWN and value != (theirs := other.hyperparameters.get(name, value))
+    ]
 
 
 def verdict(outcomes: Sequence[int], tasks: int, needed: int) -> str:

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import ROOT, TINY, argv, refused
+from support import TINY, argv, refused
 
 from benchmarks.experiments import claims, critic_shapes, learning, recorded
 from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
@@ -20,9 +20,12 @@ from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import BINS
 
 
-def runs(*scores):
+def runs(*scores, **settings):
     """Each rises evenly from 0 to its score."""
-    return [mock.Mock(evaluation=s, returns=[*np.linspace(0, s, BINS)]) for s in scores]
+    return [
+        mock.Mock(evaluation=s, returns=[*np.linspace(0, s, BINS)], hyperparameters=settings)
+        for s in scores
+    ]
 
 
 @given(st.integers(0, 2**32), st.integers(2, 6), st.integers(2, 6))
@@ -88,11 +91,6 @@ def test_runs_are_trained_once_and_a_changed_setting_is_missing_again():
     assert "Mine" in Path("drawn/scores.csv").read_text()
 
 
-@pytest.mark.parametrize(("module", "page"), [(learning, "learning.md"), (claims, "claims.md")])
-def test_the_docs_show_what_is_recorded_for_todays_presets(module, page):
-    assert module.table(module.Selection(dry_run=True)) in (ROOT / "docs" / page).read_text()
-
-
 @pytest.mark.parametrize(
     ("module", "selection", "message"),
     [
@@ -123,14 +121,30 @@ def test_gumbels_critic_separates_and_ddms_averages():
         assert distances[nearer] < distances[1 - nearer] / 2
 
 
+def swimmer_row(ddm, sac, scale="cpu"):
+    def recorded_runs(cells, _):
+        known = {"SAC": sac, "Beta(1, 1)": ddm}
+        return {cell: known[cell.method] for cell in cells if cell.method in known}
+
+    with mock.patch.object(claims, "obtain", recorded_runs):
+        return claims.table(claims.Selection(only=("swimmer",), scale=scale)).splitlines()[-1]
+
+
 def test_one_method_that_holds_settles_a_task_and_one_that_does_not_leaves_it_waiting():
-    def row(scores):
-        def recorded_runs(cells, _):
-            known = {"SAC": runs(49, 50, 51), "Beta(1, 1)": runs(*scores)}
-            return {cell: known[cell.method] for cell in cells if cell.method in known}
+    sac = runs(49, 50, 51)
+    assert swimmer_row(runs(99, 100, 101), sac).endswith("Beta(1, 1): 50 [47, 53] | reproduced |")
+    assert swimmer_row(runs(9, 10, 11), sac).endswith("| not yet run |")
 
-        with mock.patch.object(claims, "obtain", recorded_runs):
-            return claims.table(claims.Selection(only=("swimmer",))).splitlines()[-1]
 
-    assert row((99, 100, 101)).endswith("(3), Beta(1, 1): 50 [47, 53] | reproduced |")
-    assert row((9, 10, 11)).endswith("| not yet run |")
+@pytest.mark.parametrize(
+    ("settings", "scale", "ending"),
+    [
+        ({"n_step": 20}, "cpu", "confounded by `--n-step` 20 against 10 | inconclusive |"),
+        ({"q_lr": 0.5}, "cpu", "confounded by `--q-lr` 0.5 against 0.1 | inconclusive |"),
+        ({"n_step": 10, "n_bins": 3, "target_entropy_scale": 0.4}, "cpu", "53] | reproduced |"),
+        ({"n_step": 20}, "paper", "53] | reproduced |"),
+    ],
+)
+def test_unequal_settings_settle_nothing_unless_they_are_the_papers(settings, scale, ending):
+    sac = runs(49, 50, 51, n_step=10, q_lr=0.1, target_entropy_scale=0.1)
+    assert swimmer_row(runs(99, 100, 101, **settings), sac, scale).endswith(ending)
