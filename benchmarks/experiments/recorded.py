@@ -100,7 +100,7 @@ def _draw(cells: Mapping[Cell, list[Result]], out: str) -> None:
         write_table(
             Path(file.name),
             [
-                msgspec.structs.replace(run, exp_name=cell.method, env_id=cell.task)
+                msgspec.structs.replace(run, exp_name=cell.method, env_id=cell.task, given=[])
                 for cell, runs in cells.items()
                 for run in runs
             ],

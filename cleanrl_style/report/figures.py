@@ -1,8 +1,10 @@
 """Learning curves, aggregates, performance profiles and probabilities of improvement."""
 
 import math
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,30 +12,42 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cleanrl_style.report.results import BINS, Result
-from cleanrl_style.report.statistics import Array, Estimate, mean_band
+from cleanrl_style.report import curves
+from cleanrl_style.report.curves import Quantity, View
+from cleanrl_style.report.published import Published
+from cleanrl_style.report.statistics import Estimate, mean_band
 from cleanrl_style.report.study import MOST_DRAWN, Study
 from cleanrl_style.report.style import COLORS, band
 from cleanrl_style.report.suites import Suite
-from cleanrl_style.report.tables import printable
+from cleanrl_style.report.tables import credits, printable
 
 Colors = dict[str, str]
+Lines = dict[str, dict[str, Any]]
+"""A legend's labels, and how each one's line is drawn."""
 
 COLUMNS = 4
-NAMES = (
-    *("curves", "curves-by-step", "curves-by-time"),
-    *(f"{a}-{b}" for a in ("atari", "tasks") for b in ("aggregates", "profiles", "improvement")),
+NAMES = re.compile(
+    r"curves(-by-step|-by-time|-evaluation|-of-[\w-]*)?"
+    r"|(atari|tasks)-(aggregates|profiles|improvement)"
 )
 
 
-def draw(study: Study, suites: list[Suite]) -> Iterator[tuple[str, Figure]]:
+def draw(study: Study, suites: list[Suite], view: View) -> Iterator[tuple[str, Figure]]:
     colors = dict(zip(study.drawn(), COLORS, strict=False))
     by_step, by_time = ([(env, timed) for env in study.cells] for timed in (False, True))
     columns = math.ceil(len(by_step) / math.ceil(len(by_step) / COLUMNS))
+
+    def grid(quantity: Quantity, panels: list[tuple[str, bool]], columns: int = columns) -> Figure:
+        return _curves(study, view, quantity, panels, columns, colors)
+
     if len(by_step) <= COLUMNS:
-        yield "curves", _curves(study, by_step + by_time, max(2, columns), colors)
-    yield "curves-by-step", _curves(study, by_step, columns, colors)
-    yield "curves-by-time", _curves(study, by_time, columns, colors)
+        yield "curves", grid(curves.training(study), by_step + by_time, max(2, columns))
+    yield "curves-by-step", grid(curves.training(study), by_step)
+    yield "curves-by-time", grid(curves.training(study), by_time)
+    if any(run.evaluations for run in study.runs):
+        yield "curves-evaluation", grid(curves.evaluation(study), by_step)
+    for metric, name in metric_figures(view).items():
+        yield name, grid(curves.metric(metric), by_step)
     for suite in suites:
         yield f"{suite.key}-aggregates", _aggregates(suite, colors)
         yield f"{suite.key}-profiles", _profiles(suite, colors)
@@ -41,33 +55,71 @@ def draw(study: Study, suites: list[Suite]) -> Iterator[tuple[str, Figure]]:
             yield f"{suite.key}-improvement", _improvement(suite, colors)
 
 
-def seed_curves(runs: list[Result], timed: bool) -> tuple[Array, Array]:
-    """Common x, and [seed, x] returns. A run that has ended keeps its last value."""
-    ends = np.arange(1, BINS + 1) / BINS
-    xs = [np.array(run.seconds) if timed else ends * run.steps for run in runs]
-    longest = max(xs, key=lambda x: x[-1])
-    ys = [np.array(run.returns, float) for run in runs]
-    return longest, np.array([np.interp(longest, x, y) for x, y in zip(xs, ys, strict=True)])
+def metric_figures(view: View) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for metric in view.metrics:
+        name = "curves-of-" + re.sub(r"\W", "-", metric.lower())[:50]
+        names[metric] = name + f"-{len(names)}" * (name in names.values())
+    return names
 
 
-def _curves(study: Study, panels: list[tuple[str, bool]], columns: int, colors: Colors) -> Figure:
+def _curves(
+    study: Study,
+    view: View,
+    quantity: Quantity,
+    panels: list[tuple[str, bool]],
+    columns: int,
+    colors: Colors,
+) -> Figure:
+    compares = quantity.is_return and not all(timed for _, timed in panels)
+    published = view.published if compares else Published()
+    dashed: Lines = {
+        baseline.label: {
+            "color": COLORS[(len(colors) + index) % len(COLORS)],
+            "linestyle": (0, (4, 1.5)),
+            "linewidth": 1.2,
+            "markersize": 4,
+        }
+        for index, baseline in enumerate(published.baselines)
+    }
     rows = math.ceil(len(panels) / columns)
-    figure = _with_legend(max(4.5, 3 * columns, 8 * (columns > 1)), 2.6 * rows, colors)
+    width = max(4.5, 3 * columns, 8 * (columns > 1))
+    figure = _with_legend(width, 2.6 * rows, _solid(colors) | dashed, credits(published))
     grid = figure.add_gridspec(rows, columns)
     for index, (env, timed) in enumerate(panels):
         axes = figure.add_subplot(grid[index])
         cell = study.cells[env]
-        longest = max(run.seconds[-1] for runs in cell.values() for run in runs)
-        units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
-        unit, size = units[(longest < 7200) + (longest < 180)]
+        in_frames = view.x_axis == "frames" and any(runs[0].protocol for runs in cell.values())
+        scale = curves.FRAME_SKIP if in_frames else 1
+        end, label = study.steps(env) * scale * 1.0, "Frames" if in_frames else "Agent steps"
+        size = 1
+        if timed:
+            longest = max(run.seconds[-1] for runs in cell.values() for run in runs)
+            units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+            unit, size = units[(longest < 7200) + (longest < 180)]
+            end, label = longest / size, f"Wall clock ({unit})"
         for method in filter(colors.__contains__, cell):
-            x, curves = seed_curves(cell[method], timed)
-            band(axes, x / size if timed else x, mean_band(curves), colors[method])
+            x, values = curves.seed_curves(
+                cell[method], quantity, "seconds" if timed else "frames" if in_frames else "steps"
+            )
+            if len(x):
+                estimate = mean_band(curves.smoothed(values, view.smooth))
+                band(axes, x / size, estimate, colors[method])
+        for baseline in published.baselines:
+            if not timed and (points := baseline.curves.get(env)):
+                axes.plot(points.steps * scale, points.mean, zorder=1.5, **dashed[baseline.label])
+        for line in axes.lines:
+            if np.size(line.get_xdata()) == 1:  # a line of one point would not show
+                line.set_marker("o")
+        axes.locator_params("y", nbins=5, steps=[1, 2, 5, 10])
+        if not axes.lines:
+            text = "No episode ended" if quantity.is_return else "Not logged"
+            axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", color="grey")
+            axes.set(xlim=(0, end or 1), yticks=[])
         axes.set_title(_label(env, 34), y=1)  # a given y spares a search for one
-        axes.set_xlabel(f"Wall clock ({unit})" if timed else "Agent steps")
-        axes.set_ylabel("" if index % columns else "Training return")
+        axes.set(xlabel=label, ylabel="" if index % columns else _label(quantity.label))
         axes.set_xlim(left=0)
-        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not timed))
         if not timed:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
@@ -86,7 +138,7 @@ def _aggregates(suite: Suite, colors: Colors) -> Figure:
 
 
 def _profiles(suite: Suite, colors: Colors) -> Figure:
-    figure = _with_legend(5, 3, {method: colors[method] for method in suite.profiles})
+    figure = _with_legend(5, 3, _solid({method: colors[method] for method in suite.profiles}))
     axes = figure.subplots()
     for method, profile in suite.profiles.items():
         band(axes, suite.thresholds, profile, colors[method])
@@ -123,14 +175,21 @@ def _intervals(axes: Axes, labels: list[str], estimates: list[Estimate], colors:
     axes.spines["left"].set_visible(False)
 
 
-def _with_legend(width: float, height: float, colors: Colors) -> Figure:
+def _solid(colors: Colors) -> Lines:
+    return {method: {"color": color, "linewidth": 2.5} for method, color in colors.items()}
+
+
+def _with_legend(width: float, height: float, entries: Lines, notes: Sequence[str] = ()) -> Figure:
     """Sizes are in inches, of which a character takes up to 0.075 and a line 0.2."""
-    labels = [_label(method, int(width * 11)) for method in colors]
+    labels = [_label(method, int(width * 11)) for method in entries]
     widths = sorted(0.6 + 0.075 * max(map(len, label.split("\n"))) for label in labels)
     columns = max(1, int((np.cumsum(widths[::-1]) <= width).sum()))
     lines = math.ceil(len(labels) / columns) * _lines(labels)
-    figure = Figure((width, height + 0.15 + 0.2 * lines))
-    handles = [Line2D([], [], color=color, linewidth=2.5) for color in colors.values()]
+    footer = [line for note in notes for line in textwrap.wrap(note, int(width * 19))]
+    figure = Figure((width, height + 0.15 + 0.2 * lines + 0.13 * len(footer)))
+    if footer:
+        figure.supxlabel("\n".join(footer), fontsize=6.5, color="#555555")
+    handles = [Line2D([], [], **line) for line in entries.values()]
     if handles:
         figure.legend(handles, labels, loc="outside upper center", ncols=columns)
     return figure

@@ -1,10 +1,12 @@
 """One HTML file that needs no other: no script, no link, and its figures inside it."""
 
 import base64
+import re
 from html import escape
-from pathlib import Path
 
-from cleanrl_style.report import tables
+from cleanrl_style.report import games, tables
+from cleanrl_style.report.curves import View
+from cleanrl_style.report.figures import metric_figures
 from cleanrl_style.report.results import BINS
 from cleanrl_style.report.study import MOST_DRAWN, Study
 from cleanrl_style.report.suites import Suite
@@ -23,18 +25,21 @@ table { border-collapse: collapse; width: 100%; font-size: 14px;
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top }
 th { border-bottom: 1px solid #1c2128 }
 tr.first td { border-top: 1px solid #e6e9ed }
-.number { text-align: right; white-space: nowrap }
+.number { text-align: right }
+td.number { white-space: nowrap }
 .number span { color: #66707c; font-size: 12.5px }
 .notice { background: #fff6df; border-left: 3px solid #e69f00; padding: .5rem .8rem }
 summary { cursor: pointer; padding: .2rem 0 }
 """
 
 
-def render(study: Study, suites: list[Suite], title: str, figures: dict[str, Path]) -> str:
+def render(
+    study: Study, suites: list[Suite], view: View, title: str, files: dict[str, bytes]
+) -> str:
     def figure(name: str) -> str:
-        if name not in figures:
+        if f"{name}.svg" not in files:
             return ""
-        data = base64.b64encode(figures[name].read_bytes()).decode()
+        data = base64.b64encode(files[f"{name}.svg"]).decode()
         return f'<img alt="{name}" src="data:image/svg+xml;base64,{data}">'
 
     parts = [_tag("h1", title), _tag("p", tables.overview(study))]
@@ -49,11 +54,28 @@ def render(study: Study, suites: list[Suite], title: str, figures: dict[str, Pat
     caption += ": these machines differ, so compare times with care." if hardware[1:] else "."
     if len(study.methods) > MOST_DRAWN:
         caption += f" Figures show the best {MOST_DRAWN} methods, and tables all of them."
+    if view.smooth > 1:
+        caption += f" Each seed's curves are moving averages of {view.smooth} points."
+    if view.published.baselines:
+        caption += " Dashed lines are published means, as their sources give them."
     parts += [
         _tag("h2", "Learning curves"),
         _tag("p", caption),
         figure("curves") or figure("curves-by-step") + figure("curves-by-time"),
+    ]
+    if evaluations := figure("curves-evaluation"):
+        caption = "The mean return of each evaluation, for the seeds that had several."
+        parts += [_tag("h3", "Evaluation during training"), _tag("p", caption), evaluations]
+    for metric, name in metric_figures(view).items():
+        parts += [_tag("h3", metric), figure(name)]
+    by_game = games.make_games(study, suites, view.published)
+    remarks = {f"{s.title.split()[0]}: {s.remark}": 0 for s in view.published.sources if s.remark}
+    parts += [
         _tag("h2", "Final scores"),
+        _tag("p", by_game.caption),
+        _table(games.as_table(by_game), 1),
+        *(_tag("p", note) for note in [*remarks, *view.published.notes]),
+        _tag("h3", "Seeds, steps and time"),
         _tag("p", "The mean over seeds, with Student's t interval. A single seed has none."),
         _table(tables.score_table(study), 2),
     ]
@@ -70,6 +92,18 @@ def render(study: Study, suites: list[Suite], title: str, figures: dict[str, Pat
             ),
             figure(f"{suite.key}-aggregates"),
             _table(tables.aggregate_table(suite), 1),
+        ]
+        if suite.atari_5:
+            parts += [
+                _tag("h3", "Atari-5"),
+                _tag(
+                    "p",
+                    "The median of the 57 games, estimated from five (Aitchison et al., 2023). "
+                    "Early in training it can be far from the true median.",
+                ),
+                _table(tables.atari_5_table(suite), 1),
+            ]
+        parts += [
             _tag("h3", "Performance profiles"),
             _tag("p", "The share of runs that score above each threshold. Higher is better."),
             figure(f"{suite.key}-profiles"),
@@ -108,8 +142,8 @@ def _table(table: tables.Table, labels: int) -> str:
         tag = "td" if index else "th"
         cells = [_tag(tag, text) for text in [first * (first != above), *rest[: labels - 1]]]
         for text in rest[labels - 1 :]:
-            value, bracket, interval = escape(text).partition("[")
-            cells.append(f'<{tag} class="number">{value}<span>{bracket}{interval}</span></{tag}>')
+            value = re.sub(r" ([\[±].*)", r" <span>\1</span>", escape(tables.printable(text)))
+            cells.append(f'<{tag} class="number">{value}</{tag}>')
         lines.append(('<tr class="first">' if first != above else "<tr>") + "".join(cells))
         above = first
     return "\n".join(['<div class="scroll"><table>', *lines, "</table></div>"])

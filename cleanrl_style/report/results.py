@@ -5,14 +5,20 @@ from typing import Annotated, Any
 
 import msgspec
 
+from cleanrl_style.runtime.folder import write_bytes
 from cleanrl_style.wrappers.errors import UserError
 
 BINS = 50
 TABLE_NAME = "results.jsonl"
 PER_BIN = msgspec.Meta(min_length=BINS, max_length=BINS)
 
+Spans = Annotated[list[float | None], PER_BIN]
+"""The mean in each of BINS equal spans of a run's steps. None before the first value."""
 
-class Result(msgspec.Struct, tag="run-1"):
+
+class Result(msgspec.Struct, tag="run-1", omit_defaults=True):
+    """A run that finished or diverged. Tables are stored, so a new field needs a default."""
+
     name: str
     exp_name: str
     script: str
@@ -28,10 +34,17 @@ class Result(msgspec.Struct, tag="run-1"):
     training: float | None
     """The mean return of the episodes that ended in the last tenth of training."""
     hyperparameters: dict[str, Any]
-    returns: Annotated[list[float | None], PER_BIN]
-    """The mean in each of BINS equal spans of steps. None until the first episode ends."""
+    returns: Spans
     seconds: Annotated[list[float], PER_BIN]
     """The wall clock at the end of each span."""
+    given: list[str] = []
+    """The hyperparameters that the user typed, where the run recorded them."""
+    diverged: str | None = None
+    """The cause, if training diverged. `steps` is then where it stopped."""
+    evaluations: list[tuple[int, float]] = []
+    """The step and the mean return of each evaluation before the final one."""
+    metrics: dict[str, Spans] = {}
+    """Those that --metric asked for."""
 
 
 class Problem(msgspec.Struct, frozen=True, tag="problem-1"):
@@ -40,7 +53,16 @@ class Problem(msgspec.Struct, frozen=True, tag="problem-1"):
 
 
 def write_table(path: Path, rows: list[Result | Problem]) -> None:
-    path.write_bytes(msgspec.json.Encoder().encode_lines(rows))
+    write_file(path, msgspec.json.Encoder().encode_lines(rows))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Whole or not at all, as the file that it replaces may be the report's only input."""
+    try:
+        write_bytes(path, content)
+    except UserError as error:  # whose advice is about resuming a run
+        cause = getattr(error.__cause__, "strerror", error)
+        raise UserError(f"cannot write {path}: {cause}") from None
 
 
 def read_table(path: Path) -> list[Result | Problem]:

@@ -4,7 +4,7 @@ A resample is a row of weights over runs, so each statistic is a few array produ
 count equally however many seeds each has.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,10 +55,15 @@ class Bootstrap:
         return _estimate(kept @ scores[order] / (1 - 2 * cut), self.has_spread)
 
     def median(self) -> Estimate:
-        return _estimate(np.median(self._task_means(), 0), self.has_spread)
+        return self.of_task_means(lambda means: np.median(means, 0))
 
     def mean(self) -> Estimate:
-        return _estimate(self._task_means().mean(0), self.has_spread)
+        return self.of_task_means(lambda means: means.mean(0))
+
+    def of_task_means(self, statistic: Callable[[Array], Array]) -> Estimate:
+        """`statistic` reduces [task, resample] means along their first axis."""
+        means = np.array([w @ x for w, x in zip(self.weights, self.tasks, strict=True)])
+        return _estimate(statistic(means), self.has_spread)
 
     def profile(self, thresholds: Array) -> Estimate:
         """The share of runs that score above each threshold."""
@@ -71,9 +76,6 @@ class Bootstrap:
         for x, y, wx, wy in zip(self.tasks, other.tasks, self.weights, other.weights, strict=True):
             wins += (wx @ ((1 + np.sign(x[:, None] - y)) / 2) * wy).sum(1)
         return _estimate(wins / len(self.tasks), self.has_spread and other.has_spread)
-
-    def _task_means(self) -> Array:
-        return np.array([w @ x for w, x in zip(self.weights, self.tasks, strict=True)])
 
 
 def _resample(n: int, rng: np.random.Generator, count: int) -> Array:

@@ -1,5 +1,6 @@
 """One look for every figure, and the files that it is saved as."""
 
+import io
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cleanrl_style.report.results import write_file
 from cleanrl_style.report.statistics import Array, Estimate
 
-FORMATS = ("svg", "pdf", "png")
+FORMATS = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": None}
 
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
 COLORS = (
@@ -46,9 +48,17 @@ def band(axes: Axes, x: Array, estimate: Estimate, color: str, label: str = "") 
     axes.plot(x, estimate.value, color=color, linewidth=1.6, label=label)
 
 
+def render(figure: Figure, name: str) -> dict[str, bytes]:
+    """A file in each format. Without dates, so that the same data gives the same bytes."""
+    files = {}
+    for suffix, metadata in FORMATS.items():
+        content = io.BytesIO()
+        figure.savefig(content, format=suffix, metadata=metadata)
+        figure.set_layout_engine("none")  # it is the slow part, and once is enough
+        files[f"{name}.{suffix}"] = content.getvalue()
+    return files
+
+
 def save(figure: Figure, folder: Path, name: str) -> None:
-    """Without dates, so that the same data gives the same bytes."""
-    figure.savefig(folder / f"{name}.svg", metadata={"Date": None})
-    figure.set_layout_engine("none")  # it is the slow part, and once is enough
-    figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-    figure.savefig(folder / f"{name}.png")
+    for file, content in render(figure, name).items():
+        write_file(folder / file, content)

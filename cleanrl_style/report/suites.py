@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cleanrl_style.report.human import human_normalized
+from cleanrl_style.report.human import ATARI_5, atari_5, human_normalized
 from cleanrl_style.report.methods import group_by
 from cleanrl_style.report.statistics import Array, Bootstrap, Estimate
-from cleanrl_style.report.study import Study
+from cleanrl_style.report.study import Study, first_returns
 
 MOST_FOR_ALL_PAIRS = 5
 
@@ -20,11 +20,19 @@ class Suite:
     title: str
     scale: str
     description: str
+    envs: list[str]
+    """Those that the aggregates are over."""
     aggregates: dict[str, dict[str, Estimate]]
     """Method, best first, then the statistic's name."""
     thresholds: Array
     profiles: dict[str, Estimate]
     improvements: dict[tuple[str, str], Estimate]
+    atari_5: dict[str, Estimate]
+    """For each method that ran its five games, in the aggregates or not."""
+
+    def statistics(self, method: str) -> dict[str, Estimate]:
+        estimate = {"Atari-5": self.atari_5[method]} if method in self.atari_5 else {}
+        return self.aggregates.get(method, {}) | estimate
 
 
 def make_suites(study: Study) -> Iterator[Suite]:
@@ -46,8 +54,7 @@ def normalized(study: Study, env: str) -> dict[str, Array]:
     scores = {method: study.scores(runs) for method, runs in study.cells[env].items()}
     if human_normalized(env, 0) is not None:
         return {m: np.array([human_normalized(env, x) for x in xs]) for m, xs in scores.items()}
-    runs = itertools.chain(*study.cells[env].values())
-    starts = [x for run in runs for x in [x for x in run.returns if x is not None][:1]]
+    starts = first_returns([*itertools.chain(*study.cells[env].values())])
     everyone = np.concatenate(list(scores.values()))
     low, high = min(np.mean(starts or np.inf), everyone.min()), everyone.max()
     return {method: (values - low) / (high - low or 1) for method, values in scores.items()}
@@ -82,11 +89,18 @@ def _suite(study: Study, envs: list[str], key: str, title: str, scale: str, mean
         title,
         scale,
         description,
+        shared,
         {method: aggregates[method] for method in ranked},
         thresholds,
         {method: samples[method].profile(thresholds) for method in methods if method in drawn},
         {(x, y): samples[x].improvement(samples[y]) for x, y in pairs},
+        {m: _atari_5(study, m) for m, its in ran.items() if its >= ATARI_5.keys()},
     )
+
+
+def _atari_5(study: Study, method: str) -> Estimate:
+    games = [normalized(study, env)[method] for env in ATARI_5]
+    return Bootstrap(games, list(method.encode())).of_task_means(atari_5)
 
 
 def _largest_grid(ran: dict[str, set[str]]) -> tuple[list[str], list[str]]:

@@ -1,19 +1,25 @@
 """A report's numbers as rows, for the terminal, the page and CSV files."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from cleanrl_style.report.methods import group_by, shown
+from cleanrl_style.report.published import Published
 from cleanrl_style.report.statistics import Estimate, mean_interval
-from cleanrl_style.report.study import Study
+from cleanrl_style.report.study import Study, planned_steps
 from cleanrl_style.report.suites import Suite, normalized
 
 Table = list[list[str]]
 """Its first row is the header."""
+
+SCORES = {
+    "evaluation": "a run's final evaluation",
+    "training": "the episodes in the last tenth of a run's training",
+}
 
 
 def printable(text: str) -> str:
@@ -21,10 +27,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in text)
 
 
+def decimals_for(size: float) -> int:
+    """For three significant digits."""
+    return max(0, 2 - math.floor(math.log10(size or 1)))
+
+
 def with_interval(estimate: Estimate, decimals: int | None = None) -> str:
     if decimals is None:
         size = max(abs(float(estimate.value)), float(np.nan_to_num(estimate.high - estimate.low)))
-        decimals = max(0, 2 - math.floor(math.log10(size or 1)))
+        decimals = decimals_for(size)
     value, low, high = (f"{float(x):z,.{decimals}f}" for x in estimate)
     return value if np.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
@@ -38,23 +49,30 @@ def overview(study: Study) -> str:
     parts = [count(len(runs), "run"), count(len(study.methods), "method")]
     parts += [count(len(study.cells), "environment")]
     parts += {f"{run.protocol} Atari protocol" for run in runs if run.protocol}
-    score = {
-        "evaluation": "its final evaluation",
-        "training": "the episodes in the last tenth of its training",
-    }
-    return f"{', '.join(parts)}. A run's score is the mean return of {score[study.score]}."
+    return f"{', '.join(parts)}. A score is the mean return of {SCORES[study.score]}."
+
+
+def credits(published: Published) -> list[str]:
+    return [f"{s.title} ({s.credit}): a point is {s.point}." for s in published.sources]
 
 
 def score_table(study: Study) -> Table:
     rows = [["Environment", "Method", "Seeds", "Score [95% interval]", "Steps", "Time a run"]]
     for env, cell in study.cells.items():
         for method, runs in cell.items():
-            minutes, seconds = divmod(round(np.mean([run.seconds[-1] for run in runs])), 60)
+            whole = [run for run in runs if not run.diverged]
+            seeds = f"{len(runs)}" + f" ({len(runs) - len(whole)} diverged)" * (whole != runs)
+            minutes, seconds = divmod(round(np.mean([r.seconds[-1] for r in whole or runs])), 60)
             time = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-            steps = " / ".join(f"{n:,}" for n in sorted({run.steps for run in runs}))
+            lengths = [*map(planned_steps, runs)]
+            steps = " to ".join(f"{n:,}" for n in sorted({min(lengths), max(lengths)}))
             score = with_interval(mean_interval(study.scores(runs)))
-            rows.append([env, method, str(len(runs)), score, steps, time])
+            rows.append([env, method, seeds, score, steps, time])
     return rows
+
+
+def atari_5_table(suite: Suite) -> Table:
+    return [["Method", "Atari-5"], *([m, with_interval(e, 3)] for m, e in suite.atari_5.items())]
 
 
 def aggregate_table(suite: Suite) -> Table:
@@ -90,31 +108,36 @@ def as_text(table: Table, labels: int) -> str:
     return "\n".join(printable("  ".join(map(format, row, forms))).rstrip() for row in table)
 
 
-def write_csvs(study: Study, suites: list[Suite], folder: Path) -> None:
+def csv_files(study: Study, suites: list[Suite]) -> dict[str, bytes]:
     runs: list[Sequence[object]] = []
     scores: list[Sequence[object]] = []
     for env, cell in study.cells.items():
         scaled = normalized(study, env)
         for method, members in cell.items():
-            raw = study.scores(members)
-            scores.append([env, method, len(members), *mean_interval(raw)])
+            raw, diverged = study.scores(members), sum(bool(run.diverged) for run in members)
+            scores.append([env, method, len(members), *mean_interval(raw), diverged])
             runs += [
-                [env, method, run.seed, *numbers, run.steps, run.seconds[-1], run.name]
-                for run, *numbers in zip(members, raw, scaled[method], strict=True)
+                [env, method, r.seed, *numbers, r.steps, r.seconds[-1], r.name, r.diverged]
+                for r, *numbers in zip(members, raw, scaled[method], strict=True)
             ]
     aggregates: list[Sequence[object]] = []
     for suite in suites:
-        for method, estimates in suite.aggregates.items():
+        for method in dict.fromkeys([*suite.aggregates, *suite.atari_5]):
+            estimates = suite.statistics(method)
             aggregates += [[suite.key, name, method, "", *e] for name, e in estimates.items()]
         aggregates += [[suite.key, "P(beats)", *xy, *e] for xy, e in suite.improvements.items()]
-    _write(folder / "runs.csv", "env_id method seed score normalized steps seconds run", runs)
-    _write(folder / "scores.csv", "env_id method seeds mean low high", scores)
-    _write(folder / "aggregates.csv", "suite statistic method versus value low high", aggregates)
+    files = {
+        "runs.csv": ("env_id method seed score normalized steps seconds run diverged", runs),
+        "scores.csv": ("env_id method seeds mean low high diverged", scores),
+        "aggregates.csv": ("suite statistic method versus value low high", aggregates),
+    }
+    return {name: as_csv([header.split(), *rows]) for name, (header, rows) in files.items()}
 
 
-def _write(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header.split(), *(map(_cell, row) for row in rows)])
+def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode()
 
 
 def _cell(value: object) -> object:

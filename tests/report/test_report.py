@@ -1,7 +1,8 @@
 """The command, and the files that it writes."""
 
 import base64
-import csv
+import errno
+import os
 import re
 import shutil
 import sys
@@ -9,14 +10,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from fake_runs import fake_run
+from fake_runs import fake_run, read_csv
 from support import refused, run_process, snapshot
 
 from cleanrl_style.commands.report import main
-
-
-def read_csv(name):
-    return list(csv.DictReader(Path("report", name).read_text().splitlines()))
 
 
 def test_a_report_without_torch_and_the_same_from_its_table():
@@ -83,6 +80,64 @@ def test_more_methods_than_colours_and_a_run_with_no_episode():
     assert pairs == ["agent (k=13)"] * 13
 
 
+@pytest.mark.parametrize("files_that_fit", [0, 3])
+def test_a_full_disk_leaves_the_earlier_report_whole(monkeypatch, files_that_fit):
+    fake_run("runs/a")
+    main(["runs"])
+    before, room = snapshot("report"), [None] * files_that_fit
+
+    def fsync(descriptor):
+        if not room:
+            os.ftruncate(descriptor, 10)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        room.pop()
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with refused(r"cannot write report/\S+: No space left on device$"):
+        main(["report/results.jsonl"])
+    assert snapshot("report") == before
+
+
+def test_names_that_are_not_utf_8(capsys):
+    one, other = os.fsdecode(b"caf\xe9"), os.fsdecode(b"caf\xe8")
+    fake_run(f"runs/{one}", exp_name=one, note=one)
+    fake_run(f"runs/{other}", exp_name=other)
+    main(["runs", "--title", one, "--label", f"{one}=x{one}", "--out", f"report/{one}"])
+    rows = read_csv(f"{one}/runs.csv")
+    assert [(row["method"], row["run"]) for row in rows] == [
+        (r"caf\xe8", r"runs/caf\xe8"),
+        (r"xcaf\xe9", r"runs/caf\xe9"),
+    ]
+    assert "Wrote report/caf?/index.html" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("error")
+def test_runs_with_no_finished_episode_say_so(capsys):
+    fake_run("runs/a", 7, episodes=[])
+    main(["runs"])
+    assert "runs/a: counted at its evaluation, 7: no episode ended" in capsys.readouterr().out
+    texts = re.findall("<!-- (.*) -->", Path("report/curves-by-step.svg").read_text())
+    assert {"No episode ended", "1k"} <= set(texts)
+    fake_run("bare/a", None, episodes=[])
+    with refused("bare/a: no score: no episode ended in its training, and nothing was evaluated"):
+        main(["bare"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_evaluations_metrics_and_frames_are_drawn_and_drawn_again_from_the_table():
+    rows = [{"global_step": 500, "eval/episodic_return": 3, "my/gap": 0.5}]
+    fake_run("runs/a", env_id="Pong-v5", protocol="classic", rows=rows)
+    flags = ["--metric", "my/gap", "--x-axis", "Frames", "--smooth", "3"]
+    main(["runs", *flags])
+    for name, label in [("evaluation", "Evaluation return"), ("of-my-gap", "my/gap")]:
+        texts = re.findall("<!-- (.*) -->", Path(f"report/curves-{name}.svg").read_text())
+        assert {label, "Frames", "4k"} <= set(texts)
+    Path("again").mkdir()
+    Path("again/curves-of-other.png").write_text("from an earlier report")
+    main(["report/results.jsonl", "--out", "again", *flags])
+    assert snapshot("again") == snapshot("report")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -91,6 +146,10 @@ def test_more_methods_than_colours_and_a_run_with_no_episode():
         (["runs/a/metrics.jsonl"], "neither a folder nor a whole results.jsonl.* Line 1"),
         (["runs", "--out", "runs/a/agent.py"], "cannot use runs/a/agent.py"),
         (["runs", "--label", "dqn=DQN"], "NAME in agent"),
+        (["runs", "--metric", "loss"], "--metric loss: no run has it. They have charts/SPS, "),
+        (["runs", "--metric", 'a"b'], "name a logged value"),
+        (["runs", "--smooth", "0"], "--smooth must be from 1 to 50"),
+        (["~nobody-at-all/runs"], "there is no ~nobody-at-all/runs"),
         (["runs", "--protocol", "sticky"], "no finished run used --protocol sticky"),
     ],
 )

@@ -6,18 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fake_runs import fake_run
+from fake_runs import fake_run, study
 from support import TINY, refused, series, train
 
-from cleanrl_style.report.figures import seed_curves
+from cleanrl_style.report.curves import seed_curves, training
 from cleanrl_style.report.reading import read_all
-from cleanrl_style.report.results import Problem
-from cleanrl_style.report.study import make_study
+from cleanrl_style.report.results import Problem, write_table
 from cleanrl_style.report.suites import make_suites
-
-
-def study(*paths, **options):
-    return make_study(read_all([Path(path) for path in paths or ["runs"]]), **options)
 
 
 def methods(*runs, **options):
@@ -42,7 +37,8 @@ def test_a_real_run_is_read():
 
 
 def test_episodes_are_binned_and_gaps_are_filled():
-    fake_run("runs/a", 7, episodes=[(41, 1), (60, 3), (100, 6), (900, 8), (901, 10), (920, 20)])
+    episodes = [(41, 1), (60, 3), (100, 6), (900, 8), (901, 10), (920, 20)]
+    fake_run("runs/a", 7, episodes=episodes, num_envs=1)
     (run,) = study().runs
     assert run.returns[:5] == [None, None, 2, 4, 6]
     assert run.returns[-6:] == [8, 15, 15, 15, 15, 15]
@@ -60,7 +56,7 @@ def test_wall_clock_comes_from_the_cumulative_speed():
 def test_by_wall_clock_a_quicker_seed_keeps_its_last_return():
     fake_run("runs/a", 100, seconds=10)
     fake_run("runs/b", 100, seconds=20, seed=2)
-    x, curves = seed_curves(study().runs, timed=True)
+    x, curves = seed_curves(study().runs, training(study()), "seconds")
     assert (x[24], *curves[:, 24]) == (10, 100, 50)
     assert (x[-1], *curves[:, -1]) == (20, 100, 100)
 
@@ -146,7 +142,12 @@ def test_all_runs_have_one_kind_of_score():
     fake_run("runs/b", None, seed=2, episodes=[(950, 5)])
     found = study()
     assert (found.score, found.scores(found.runs).tolist()) == ("training", [96, 5])
-    assert study(score="evaluation").problems == [Problem("runs/b", "no score: no evaluation")]
+    found = study(score="evaluation")
+    assert found.scores(found.runs).tolist() == [100, 5]
+    text = "counted at its last training return, 5: no evaluation"
+    assert found.problems == [Problem("runs/b", text)]
+    with refused("no run has a final evaluation"):
+        study("runs/b", score="evaluation")
 
 
 def test_a_log_cut_within_a_line_gives_the_clean_result():
@@ -162,7 +163,7 @@ def test_a_log_cut_within_a_line_gives_the_clean_result():
     [
         ("result.json", None, "unfinished, at step 1,000 of 1,000"),
         ("result.json", lambda text: text[:20], "result.json is damaged"),
-        ("result.json", lambda text: text.replace("2.0", "NaN"), "not finite"),
+        ("result.json", lambda text: text.replace("10.0", "NaN"), "not finite"),
         ("config.json", None, "cannot read config.json"),
         ("config.json", lambda text: text.replace('"seed"', '"sed"'), "field `seed`"),
         ("config.json", lambda text: text.replace('n": 1,', 'n": 99,', 1), "later release"),
@@ -242,3 +243,74 @@ def test_a_run_that_never_started_is_named_and_wandbs_copy_is_no_run():
         ("runs/a", False),
         ("runs/b", True),
     ]
+
+
+def test_a_typed_value_splits_methods_across_environments_and_a_presets_does_not():
+    typed = {"config": {"given": ["learning_rate", "seed", "env_rules"]}}
+    assert methods(
+        {"env_id": "A", "learning_rate": 0.1},
+        {"env_id": "A", "learning_rate": 0.1, "seed": 2, **typed},
+        {"env_id": "B", "learning_rate": 0.2, "env_rules": 2},
+        {"env_id": "C", "learning_rate": 0.5, "env_rules": 2, **typed},
+        {"env_id": "D", "learning_rate": 0.5, **typed},
+    ) == {
+        "agent (learning_rate=0.1|0.2)": ["A", "A", "B"],
+        "agent (learning_rate=0.5)": ["C", "D"],
+    }
+    assert study(ignore=["learning_rate"]).methods == ["agent"]
+
+
+def test_an_absent_flag_has_its_default():
+    new = {"env_options": [], "env_rules": 1, "max_grad_norm": None, "init_from": None}
+    assert list(methods({}, {"seed": 2, **new})) == ["agent"]
+    fake_run("runs/later", seed=3, env_rules=2)
+    assert study().methods == ["agent (env_rules=1)", "agent (env_rules=2)"]
+
+
+def test_env_options_are_not_pooled_and_another_mode_is_another_game():
+    atari = {"protocol": "sticky", "score": 14.6}
+    assert methods(
+        {"env_id": "Pong-v5", **atari},
+        {"env_id": "Pong-v5", "env_options": ["mode=1"], **atari},
+        {"env_id": "Qbert-v5", "env_options": ["full_action_space=true"], **atari},
+    ) == {
+        "agent (env_options=[])": ["Pong-v5"],
+        "agent (env_options=full_action_space=true)": ["Qbert-v5"],
+        "agent (env_options=mode=1)": ["Pong-v5 (mode=1)"],
+    }
+    found = study(ignore=["env_options"])
+    assert found.methods == ["agent"]
+    assert [s.envs for s in make_suites(found)] == [["Pong-v5", "Qbert-v5"], ["Pong-v5 (mode=1)"]]
+
+
+def test_an_edited_module_is_another_method_and_a_runs_own_folders_hold_no_runs():
+    for seed in (1, 2):
+        folder = fake_run(f"runs/{seed}", seed=seed)
+        (folder / "modules").mkdir()
+        (folder / "modules/helper.py").write_text(f"SCALE = {seed}")
+    shutil.copytree("runs/1", "runs/2/snapshots")
+    assert (len(study().methods), study().problems) == (2, [])
+
+
+def test_pooled_settings_count_a_seed_each_unless_their_results_are_the_same():
+    for name, score in {"a": 1, "b": 2, "c": 2}.items():
+        fake_run(f"runs/{name}", score, k=name)
+    assert [run.name for run in study(ignore=["k"]).runs] == ["runs/a", "runs/b"]
+
+
+def test_any_method_takes_a_label():
+    for n in (4, 51):
+        fake_run(f"runs/{n}", n_atoms=n)
+    labels = ["agent=C51", "agent (n_atoms=4)=Few (K=4)"]
+    assert study(labels=labels).methods == ["Few (K=4)", "C51 (n_atoms=51)"]
+    with refused("two methods would be X"):
+        study(labels=["agent (n_atoms=4)=X", "agent (n_atoms=51)=X"])
+    with refused(r"NAME in agent; agent \(n_atoms=4\); "):
+        study(labels=["dqn=X"])
+
+
+def test_the_released_table_opens_and_is_written_back_unchanged():
+    stored = Path(__file__).parents[2] / "benchmarks/experiments/results.jsonl"
+    write_table(Path("again.jsonl"), read_all([stored]))
+    assert Path("again.jsonl").read_bytes() == stored.read_bytes()
+    assert {run.env_id for run in study(stored).runs} >= {"BipedalWalker-v3"}
