@@ -173,8 +173,8 @@ class Replay:
         held, batch = self.holds(own), self._gather(own)
         if held.is_cpu and not held.all():
             raise UserError(f"replay holds the ids in {self.ids}, and not {int(own[~held][0])}")
-        # A GPU would have to wait to tell. There the NaN stops the run at its next row of losses.
-        batch = batch._replace(reward=batch.reward.where(held, math.nan))
+        # A GPU would have to wait to tell. There the reward is NaN, which stops the run.
+        batch = batch._replace(reward=batch.reward / held * held)
         return batch if own is ids else _delivered(batch, ids.device)
 
     def deliver_to(self, device: torch.device) -> None:

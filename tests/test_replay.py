@@ -1,22 +1,19 @@
 """Replay against a naive buffer that keeps every observation whole."""
 
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
+from fake_atari import FakeAtari
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import refused
+from support import assert_same_bits, refused
 
 from cleanrl_style import replay as replay_module
 from cleanrl_style.replay import Batch, Layout, Replay
-from cleanrl_style.wrappers.actions import Choice
-from cleanrl_style.wrappers.envs import Step
 from cleanrl_style.wrappers.make import make_envs
-from cleanrl_style.wrappers.tasks import Task
+from cleanrl_style.wrappers.tasks import Task, resolve_task
 
 GAMMA = 0.9
 
@@ -62,38 +59,6 @@ def assert_holds_the_newest(replay, naive):
     assert np.allclose(actual.discount, expected.discount, atol=0)
 
 
-class FakeAtari:
-    """Stacks of one-number frames, through random lost lives, game overs and time limits."""
-
-    actions = Choice(spaces.Discrete(200))
-
-    def __init__(self, num_envs, stack, end_chance, frame_values, seed):
-        self.num_envs, self.stack = num_envs, stack
-        self.end_chance, self.frame_values = end_chance, frame_values
-        self.observations = SimpleNamespace(shape=(stack, 1), stack=stack, dtype=np.dtype("int32"))
-        self.generator = np.random.default_rng(seed)
-        self.obs, self.lengths = self.refilled(), np.zeros(num_envs, int)
-
-    def frames(self):
-        return self.generator.integers(self.frame_values, size=(self.num_envs, 1, 1), dtype="int32")
-
-    def refilled(self):
-        return self.frames().repeat(self.stack, 1)
-
-    def shifted(self, obs):
-        return np.concatenate([obs[:, 1:], self.frames()], 1)
-
-    def step(self, action):
-        next_obs = self.shifted(self.obs)
-        done = self.generator.random(self.num_envs) < self.end_chance
-        event = self.generator.choice(["life", "game", "time"], self.num_envs)
-        starts = np.where((event == "life")[:, None, None], self.shifted(next_obs), self.refilled())
-        self.obs = np.where(done[:, None, None], starts, next_obs)
-        reward = self.generator.normal(size=self.num_envs)
-        terminated = done & (event != "time")
-        return Step(action, reward, next_obs, terminated, done, self.obs, [], reward, {})
-
-
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(
     num_envs=st.integers(1, 5),
@@ -113,7 +78,7 @@ def test_replay_equals_a_naive_buffer_after_every_turn(
     with mock.patch.object(replay_module, "SPARE_FRAME_BYTES", spare_bytes):
         replay, naive = new_replay(envs, capacity, n_step, (2,)), Naive(envs, n_step)
     for _ in range(2 * len(replay.frames) // num_envs if seed % 4 == 0 else 40):
-        step = envs.step(envs.actions.random(envs.generator, num_envs))
+        step = envs.random_step()
         extra = torch.tensor(envs.generator.random((num_envs, 2), np.float32))
         replay.add(step, extra)
         naive.add(step, extra)
@@ -179,3 +144,96 @@ def test_misuse_is_refused():
     replay.add(step, torch.zeros(2, 3))
     with refused("no complete transition"):
         replay.sample(1)
+
+
+def test_an_id_names_one_transition_until_it_leaves():
+    envs = FakeAtari(2, 4, 0.1, 2**30, seed=0)
+    replay, first = new_replay(envs, 10), torch.tensor([1, 0])
+    replay.add(envs.random_step())
+    stored = replay.fetch(first)
+    for _ in range(4):
+        replay.add(envs.random_step())
+        assert_same_bits(replay.fetch(first), stored)
+    replay.add(envs.random_step())
+    assert replay.holds(torch.tensor([-1, 1, 2, 11, 12])).tolist() == [0, 0, 1, 1, 0]
+    for ids, cause in [([2, 1], "not 1"), ([12], "not 12"), ([2.0], "int64"), ([[2]], "vector")]:
+        with refused(cause):
+            replay.fetch(torch.tensor(ids))
+
+
+def test_a_forks_sampler_needs_one_method():
+    class Newest(Replay):
+        def sample_ids(self, batch_size):
+            return torch.tensor(self.ids[-batch_size:])
+
+    envs = FakeAtari(2, 4, 0, 2**30, seed=0)
+    replay = Newest(envs, Layout(envs, 6, 1, (0,)), GAMMA, torch.device("cpu"))
+    for _ in range(9):
+        replay.add(step := envs.random_step())
+    _obs, action, _reward, _discount, next_obs, _extra = replay.sample(2)
+    assert np.array_equal(action, step.action) and np.array_equal(next_obs, step.next_obs)
+
+
+def test_a_cleared_buffer_is_a_new_one():
+    envs = FakeAtari(2, 4, 0.3, 2**30, seed=0)
+    replay = new_replay(envs, 10, 3)
+    for _ in range(13):
+        replay.add(envs.random_step())
+    replay.clear(envs := FakeAtari(2, 4, 0.3, 2**30, seed=1))
+    new, naive = new_replay(envs, 10, 3), Naive(envs, 3)
+    for _ in range(13):
+        assert_holds_the_newest(replay, naive)
+        replay.add(step := envs.random_step())
+        new.add(step)
+        naive.add(step, torch.zeros(2, 0))
+    assert_same_bits(replay.state_dict(), new.state_dict())
+
+
+def test_a_buffer_on_the_host_delivers_whatever_its_class_samples():
+    class WithAges(Replay):
+        def sample(self, batch_size):
+            ids = self.sample_ids(batch_size)
+            return {"batch": self.fetch(ids), "ages": self.ids.stop - ids}
+
+    envs = FakeAtari(2, 4, 0, 2**30, seed=0)
+    replay = WithAges(envs, Layout(envs, 6, 1, (0,)), GAMMA, torch.device("cpu"))
+    replay.deliver_to(torch.device("meta"))
+    replay.add(envs.random_step())
+    sampled = replay.sample(batch_size=3)
+    assert sampled["ages"].is_meta and sampled["batch"].obs.is_meta and replay.frames.is_cpu
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pong-v5"])
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda s: {"reward": s.reward[:, None]}, r"step.reward .* shape \(2,\)"),
+        (lambda s: {"reward": s.reward.mean()}, "step.reward must be a NumPy array"),
+        (lambda s: {"reward": torch.tensor(s.reward)}, "step.reward must be a NumPy array"),
+        (lambda s: {"reward": s.reward * np.nan}, "finite"),
+        (lambda s: {"reward": s.reward + 1e39}, "finite"),
+        (lambda s: {"action": s.action[:1]}, "step.action"),
+        (lambda s: {"terminated": s.terminated.astype(int)}, "booleans"),
+        (lambda s: {"terminated": ~s.terminated}, "what terminates is done"),
+        (lambda s: {"next_obs": s.next_obs / 255}, "observations must be"),
+        (lambda s: {"obs": s.obs + 1, "next_obs": s.next_obs + 1}, "observations must be"),
+    ],
+)
+def test_a_step_that_would_be_stored_wrongly_is_refused(env_id, edit, cause):
+    envs = make_envs(resolve_task(env_id, None), 2, seed=1)
+    replay, step = new_replay(envs, 10), envs.step(np.array([0, 1]))
+    with refused(cause):
+        replay.add(step._replace(**edit(step)))
+    replay.add(step._replace(reward=step.reward + 5, next_obs=step.next_obs.copy()))
+    assert len(replay) == 2 and (replay.sample(4).reward >= 5).all()
+
+
+def test_a_step_that_is_skipped_or_repeated_is_refused():
+    envs, action = make_envs(Task("CartPole-v1"), 2, seed=1), np.array([0, 1])
+    replay = new_replay(envs, 10)
+    replay.add(step := envs.step(action))
+    with refused("every step once"):
+        replay.add(step)
+    envs.step(action)
+    with refused("every step once"):
+        replay.add(envs.step(action))

@@ -35,9 +35,9 @@ def assert_resumes(script, flags, stops):
         assert 0 <= read_checkpoint("run")["counters"]["global_step"] - step < flags["num_envs"]
     resumed = train(script, **flags)
     assert_same_run("unbroken", "run")
-    ages = torch.arange(len(unbroken.replay))
-    assert len(resumed.replay) == len(ages)
-    assert_same_bits(resumed.replay[ages], unbroken.replay[ages])
+    ids = torch.tensor(unbroken.replay.ids)
+    assert len(resumed.replay) == len(ids)
+    assert_same_bits(resumed.replay.fetch(ids), unbroken.replay.fetch(ids))
 
 
 @pytest.mark.parametrize("script", VALUE_AGENTS)
