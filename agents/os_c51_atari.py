@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import Encoder, Positive, RunArgs, Several, Share, preset
-from cleanrl_style.categorical import even_atoms, project
+from cleanrl_style.categorical import clamped_share, even_atoms, project
 from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
 from cleanrl_style.flags import parse
 from cleanrl_style.networks import of_action, value_network
@@ -90,6 +90,7 @@ class Agent(BaseAgent):
         return {
             "losses/loss": value,
             "losses/q_values": (logits.detach().softmax(-1) @ self.z).mean(),
+            "losses/clamped_share": clamped_share(next_p, batch, self.z, one_step=True),
         }
 
 

@@ -4,9 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cleanrl_style.networks import of_action
+from cleanrl_style.priorities import WeightedBatch
+from cleanrl_style.replay import Batch
 from cleanrl_style.wrappers.errors import UserError
 
 MAX_DENSE_PAIRS = 2**24
+ROUNDING = 1e-5  # of the atoms' range. A return of exactly --v-max may be computed just past it
 
 
 def even_atoms(n_atoms: int, v_min: float, v_max: float) -> Tensor:
@@ -43,3 +47,17 @@ def project_densely(points: Tensor, atoms: Tensor, masses: Tensor | float = 1.0)
     share_above = ((points[..., None] - atoms[:-1]) / atoms.diff()).clamp(0, 1)
     shares = F.pad(share_above, (1, 0), value=1.0) - F.pad(share_above, (0, 1))
     return (shares * (masses[..., None] if isinstance(masses, Tensor) else masses)).sum(-2)
+
+
+def clamped_share(
+    next_p: Tensor, batch: Batch | WeightedBatch, atoms: Tensor, one_step: bool = False
+) -> Tensor:
+    """How much of C51's targets, or of one-step targets, lies past the atoms and is moved to them.
+
+    `next_p` is [batch, action, atom], and its greedy action counts.
+    """
+    next_v, greedy = (next_p @ atoms).max(1, keepdim=True)
+    points = batch.reward[:, None] + batch.discount[:, None] * (next_v if one_step else atoms)
+    low, high = atoms[0], atoms[-1]
+    outside = (points - points.clamp(low, high)).abs_() > ROUNDING * (high - low)
+    return (outside * (1.0 if one_step else of_action(next_p, greedy))).sum() / len(points)

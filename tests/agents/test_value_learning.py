@@ -69,3 +69,11 @@ def test_two_step_returns_follow_the_behaviour_policy():
 def test_c51_learns_the_whole_return_and_os_c51_one_step(script, first):
     _, p = learn(script, "LateCoin", atoms=(5, -2, 2))
     assert_near(p, [[first], [[0.5, 0, 0, 0, 0.5]]], tolerance=0.1)
+
+
+@pytest.mark.parametrize("script", ["c51_atari", "os_c51_atari"])
+def test_returns_beyond_the_atoms_show_in_the_log(script):
+    for v_max, low, high in [(3, 0, 0.01), (0.5, 0.3, 1)]:  # the values are 1 and 2
+        flags = {"run_dir": str(v_max), "total_timesteps": 800, "batch_size": 32}
+        learn(script, "Endless", atoms=(5, -1, v_max), **flags)
+        assert low <= series(str(v_max), "losses/clamped_share")[-1] <= high

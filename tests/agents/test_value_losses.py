@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from support import TINY, VALUE_AGENTS, assert_same_bits, load_script, train
 
-from cleanrl_style.categorical import even_atoms
+from cleanrl_style.categorical import clamped_share, even_atoms
 
 Z = torch.tensor([-2.0, -1, 0, 1, 2])
 # The middle action is greedy, though the last is likelier to reach the top atom.
@@ -44,6 +46,34 @@ def test_a_tiny_probability_keeps_its_loss_and_gradient(script):
     loss.backward()
     assert loss.item() == pytest.approx(20)
     assert logits.grad[0].tolist() == pytest.approx([1, -1])
+
+
+@pytest.mark.parametrize(
+    ("reward", "discount", "whole", "one_step"),
+    [
+        (0, 1, 0, 0),
+        (13 / 8, 1 / 2, 3 / 4, 0),
+        (-9 / 4, 1 / 2, 1 / 4, 0),
+        (-3, 0, 1, 1),
+        (2, 1, 3 / 4, 1),
+    ],
+)
+def test_the_clamped_share_is_the_mass_past_the_atoms(reward, discount, whole, one_step):
+    # The second transition loses nothing.
+    batch = SimpleNamespace(reward=torch.tensor([reward, 0]), discount=torch.tensor([discount, 0]))
+    next_p = NEXT_P.repeat(2, 1, 1)
+    assert clamped_share(next_p, batch, Z) == whole / 2
+    assert clamped_share(next_p, batch, Z, one_step=True) == one_step / 2
+
+
+def test_a_return_of_exactly_the_top_atom_is_not_clamped():
+    discount = 0.99 ** torch.arange(1, 200, dtype=torch.float64)
+    batch = SimpleNamespace(
+        reward=((1 - discount) / 0.01).float() + 1e-5, discount=discount.float()
+    )
+    next_p = torch.tensor([0.0, 1]).expand(199, 1, 2)
+    assert (batch.reward + batch.discount * 100 > 100).any()
+    assert clamped_share(next_p, batch, even_atoms(2, -100, 100)) == 0
 
 
 def test_dqn_target_and_loss():
