@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cleanrl_style.optim.tripwire import Tripwire
+from cleanrl_style.optim.tripwire import Tripwire, grads_were_used
 from cleanrl_style.wrappers.errors import UserError
 
 
@@ -72,15 +72,15 @@ class Adam:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters:
-            if set_to_none:
-                parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad.zero_()
+            if parameter.grad is None or self._tripwire.holds(parameter):
+                continue
+            parameter.grad = None if set_to_none else torch.zeros_like(parameter)
 
     def step(self, gradients: Iterable[Tensor | None] | None = None) -> None:
         """One step by a gradient for each parameter, or by the `.grad` that `backward` left."""
         if gradients is None:
             self._tripwire.remove()
+            grads_were_used(self.parameters)
             gradients = [parameter.grad for parameter in self.parameters]
         else:
             gradients = [*gradients]
@@ -195,7 +195,7 @@ class RAdam(Adam):
 
 def _distinct(parameters: Iterable[Tensor]) -> list[Tensor]:
     """Two networks that share an encoder list it twice, and it must take one step."""
-    listed = [parameters] if isinstance(parameters, Tensor) else [*parameters]
+    listed = [parameters] if isinstance(parameters, Tensor | nn.Module) else [*parameters]
     if not listed:
         raise UserError("the list of parameters is empty. A generator can be used only once")
     if not all(isinstance(each, Tensor) and each.is_leaf for each in listed):

@@ -1,7 +1,11 @@
 """Notice a script that clips `.grad`, beside an optimizer whose gradients never go there."""
 
+from typing import Any
+from weakref import WeakSet
+
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from cleanrl_style.wrappers.errors import UserError
 
@@ -19,7 +23,7 @@ class Tripwire:
     def __init__(self, parameters: list[Tensor]) -> None:
         self._parameters = [each for each in parameters if each.requires_grad]
         self._steps_left = WATCHED_STEPS
-        self._zeros: set[Tensor] = set()
+        self._zeros: dict[Tensor, Tensor] = {}
         self._seen: dict[Tensor, tuple[Tensor, int]] = {}
         self._hooks = [
             each.register_post_accumulate_grad_hook(self._after_backward)
@@ -27,14 +31,21 @@ class Tripwire:
         ]
         for each in self._parameters:
             if each.grad is None:
-                each.grad = torch.zeros_like(each)
-                self._zeros.add(each)
+                each.grad = self._zeros[each] = torch.zeros_like(each)
             self._seen[each] = each.grad, each.grad._version
+        _armed.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tripwire, ([],)  # a copy of a parameter has no .grad and no hooks
 
     def _after_backward(self, parameter: Tensor) -> None:
         assert parameter.grad is not None
-        self._zeros.discard(parameter)
+        self._zeros.pop(parameter, None)
         self._seen[parameter] = parameter.grad, parameter.grad._version
+
+    def holds(self, parameter: Tensor) -> bool:
+        """Whether its `.grad` is still the zeros that were put there."""
+        return parameter in self._zeros and parameter.grad is self._zeros[parameter]
 
     def check(self, after_backward_too: bool) -> None:
         """Call at each step that does not read `.grad`."""
@@ -53,9 +64,26 @@ class Tripwire:
             self.remove()
 
     def remove(self) -> None:
-        for parameter in self._zeros:
-            if parameter.grad is self._seen[parameter][0]:
-                parameter.grad = None
+        for parameter in filter(self.holds, self._zeros):
+            parameter.grad = None
+        _armed.discard(self)
         for hook in self._hooks:
             hook.remove()
-        self._steps_left, self._zeros, self._seen, self._hooks = 0, set(), {}, []
+        self._steps_left, self._zeros, self._seen, self._hooks = 0, {}, {}, []
+
+
+_armed = WeakSet[Tripwire]()
+
+
+def grads_were_used(parameters: list[Tensor]) -> None:
+    """An optimizer stepped by these `.grad`. Clipping them was right, whoever shares them."""
+    for tripwire in _armed:
+        for parameter in parameters:
+            tripwire._seen.pop(parameter, None)
+
+
+register_optimizer_step_post_hook(
+    lambda optimizer, *_: grads_were_used(
+        [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    )
+)

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from support import TINY, TINY_ATARI, assert_same_bits, parse_args
 
-from cleanrl_style import networks
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks import CNN, MLP, of_action, value_network
+from cleanrl_style.networks.mlp import FEW_COLUMNS
 from cleanrl_style.wrappers.make import make_envs
 
 PICTURES = TINY_ATARI | {"env_id": "toy_envs:Pictures-v0"}
@@ -52,11 +52,13 @@ def test_the_small_cnn_sees_changes_and_the_newest_frame_less_the_background():
     assert gradient.abs().sum(0).min() > 0
 
 
-@pytest.mark.parametrize("encoder", ["nature", "small"])
+@pytest.mark.parametrize("encoder", ["nature", "small", "impala"])
 def test_bfloat16_stays_near_float32(encoder, monkeypatch):
     args, envs = setting(PICTURES, encoder=encoder)
     exact, images = value_network(args, envs, 2, 5), random_images(envs)
-    monkeypatch.setattr(networks, "compute_dtype", lambda *_: torch.bfloat16)
+    for module in ("cnn", "impala", "mlp"):
+        name = f"cleanrl_style.networks.{module}.compute_dtype"
+        monkeypatch.setattr(name, lambda *_: torch.bfloat16)
     rounded = value_network(args, envs, 2, 5)
     rounded.load_state_dict(exact.state_dict())
     before = images.clone()
@@ -81,7 +83,7 @@ def test_weights_load_into_a_network_made_with_another_seed():
     assert_same_bits(loaded(images), saved(images))
 
 
-@pytest.mark.parametrize("outputs", [1, 3, networks.FEW_COLUMNS + 1])
+@pytest.mark.parametrize("outputs", [1, 3, FEW_COLUMNS + 1])
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_copies_of_an_mlp_are_separate_plain_mlps(layer_norm, outputs):
     mlp, x = MLP(setting(TINY)[0], [4, 8, outputs], layer_norm, copies=2), torch.randn(5, 4)
