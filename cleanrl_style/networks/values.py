@@ -25,7 +25,7 @@ def value_network(args: BaseArgs, envs: Envs, *shape: int, conv_norm: bool = Fal
     """Observations to [batch, *shape]."""
     body, features = encoder(args, envs, conv_norm)
     head = MLP(args, [features, *args.hidden_sizes, math.prod(shape)], args.layer_norm)
-    return nn.Sequential(body, head, nn.Unflatten(1, shape))
+    return nn.Sequential(body, head, nn.Identity() if len(shape) == 1 else nn.Unflatten(1, shape))
 
 
 def of_action(outputs: Tensor, action: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class Adam:
         self._lr = torch.tensor(lr, dtype=torch.float64, device=device)
         self.lr_share = torch.ones_like(self._lr)
         """What --anneal-lr multiplies `lr` by."""
+        self._rate, self._one = torch.zeros((), device=device), torch.ones((), device=device)
         self.steps = torch.zeros(len(self.parameters), device=device)
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
@@ -56,7 +57,7 @@ class Adam:
     @property
     def rate(self) -> Tensor:
         """The next step's learning rate, after annealing."""
-        return (self._lr * self.lr_share).float()
+        return torch.mul(self._lr, self.lr_share, out=self._rate)
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`, for these parameters alone. It neither reads nor sets `.grad`."""
@@ -101,7 +102,6 @@ class Adam:
         for index in map(places.__getitem__, chosen):
             torch._foreach_zero_([self._own_steps[index], self.means[index], self.squares[index]])
 
-    @torch.no_grad()
     def _step(self, numbered: Iterable[tuple[int, Tensor | None]]) -> None:
         found = {index: self._aligned(index, each) for index, each in numbered if each is not None}
         if not found:
@@ -115,10 +115,11 @@ class Adam:
             scale = (self.max_grad_norm / (norm + 1e-6)).clamp_(max=1)
             gradients = torch._foreach_mul(list(gradients), scale)
         if len(found) == len(self.parameters):
-            self.steps += 1
+            self.steps.add_(self._one)  # quicker than a Python number
         else:
             torch._foreach_add_([self._own_steps[index] for index in found], 1)
-        self._move([*found], gradients)
+        with torch.no_grad():
+            self._move([*found], gradients)
 
     def _aligned(self, index: int, gradient: Tensor) -> Tensor:
         """The kernel walks memory and ignores strides, so the layouts must agree."""
