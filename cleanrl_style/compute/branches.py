@@ -22,6 +22,7 @@ LANES = 16
 # Adam's kernel gives a tensor one block of threads for each 65,536 elements, and so is slow on
 # few tensors. One launch takes up to 36.
 ADAM_PIECES, SMALLEST_PIECE = 32, 2048
+FUSED_ADAMS = torch.ops.aten._fused_adam_.tensor_lr, torch.ops.aten._fused_adamw_.tensor_lr
 
 
 class Schedule:
@@ -95,7 +96,7 @@ class Branches(TorchDispatchMode):
                 self._run(operation, (*inputs, [j == i for j in range(3)]), {})[i] if on else None
                 for i, on in enumerate(wanted)
             )
-        if operation is torch.ops.aten._fused_adam_.tensor_lr and not args[4]:
+        if operation in FUSED_ADAMS and not args[4]:
             # Each tensor's step can start as soon as its gradient is there.
             for *tensors, steps in zip(*args[:4], args[5], strict=True):
                 pieces = [*map(_pieces, tensors)]

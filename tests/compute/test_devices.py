@@ -50,6 +50,7 @@ CASES = [
 
 NO_META_KERNEL = {
     torch.ops.aten._fused_adam_.tensor_lr: lambda *_, **__: None,
+    torch.ops.aten._fused_adamw_.tensor_lr: lambda *_, **__: None,
     torch.ops.aten._standard_gamma.default: torch.empty_like,
 }
 
