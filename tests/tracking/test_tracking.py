@@ -1,16 +1,18 @@
 """W&B and TensorBoard, read back from the files that they wrote."""
 
 import json
-import os
 import shutil
 import signal
-import socket
 import struct
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
 from support import (
     TINY,
     assert_same_run,
@@ -28,26 +30,12 @@ from support import (
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from wandb.proto.wandb_internal_pb2 import Record
 
+from cleanrl_style.runtime.folder import RunFolder
 from cleanrl_style.tracking import tracker
 
 TRACKED = TINY | {"track": True}
+NO_SPEED = {"charts/SPS": 0}
 HANGS = [sys.executable, "-c", "import time; time.sleep(600)"]
-
-
-@pytest.fixture(autouse=True)
-def _no_account(tmp_path, monkeypatch):
-    """Keep W&B from the user's key and folders, and give it no host but a closed local port."""
-    for name in {name for name in os.environ if name.startswith("WANDB_")}:
-        monkeypatch.delenv(name)
-    for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    with socket.socket() as ours:
-        ours.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{ours.getsockname()[1]}")
-        yield
 
 
 def records(kind, run_dir="run"):
@@ -112,17 +100,64 @@ def test_wandb_gets_the_config_rows_videos_and_model_and_changes_nothing():
     assert_same_run("plain", "run")
 
 
-def test_a_resume_continues_the_run_and_drops_no_row(monkeypatch):
+def test_the_last_offline_log_has_each_row_once_after_a_kill(monkeypatch):
     monkeypatch.setattr(tracker, "STOP_SECONDS", 60)  # W&B is still starting at the stop
     train_until(100, "dqn_atari", **TINY)  # --track comes later, and catches up
     shutil.copy("run/checkpoint.pt", "early.pt")
     train_until(150, "dqn_atari", **TRACKED)
-    first = read_metrics("run")
+    assert [record.exit_code for record in records("exit")] == [1]
     shutil.copy("early.pt", "run/checkpoint.pt")  # as if killed before it could save
+    with Path("run/wandb/journal.jsonl").open("a") as journal:
+        journal.write('{"row": {"glo')
     train("dqn_atari", **TRACKED)
-    assert history() == first + [row for row in read_metrics("run") if row["global_step"] > 100]
+    assert [row | NO_SPEED for row in history()] == [row | NO_SPEED for row in read_metrics("run")]
     assert {run.run_id for run in records("run")} == {read_config("run")["run_id"]}
-    assert [record.exit_code for record in records("exit")] == [1, 0]
+    assert [record.exit_code for record in records("exit")] == [0]
+
+
+def test_images_histograms_and_modules_arrive_and_survive_a_resume():
+    train("dqn_atari", **TINY)
+    Path("run/modules/lab").mkdir(parents=True, exist_ok=True)
+    Path("run/modules/lab/helper.py").write_text("SCALE = 2\n")
+    args = parse_args("dqn_atari", **TRACKED, tensorboard=True)
+    picture = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
+    for steps in ([1, 2], [2, 3]):  # the second start repeats a step
+        with closing(tracker.Tracker(args, RunFolder("run"), SimpleNamespace(signal=None))) as both:
+            for step in steps:
+                both.log_image(step, "seen", picture)
+                both.log_histogram(step, "q", np.array([0.0, 1.0, 1.0, np.nan]))
+    images = [row for row in history() if "seen/path" in row]
+    assert [row["global_step"] for row in images] == [1, 2, 3]
+    files = Path("run/wandb/latest-run/files")
+    assert np.array_equal(Image.open(files / images[0]["seen/path"]), picture)
+    counts = [row["q/values"] for row in history() if "q/values" in row]
+    assert counts == [[1, *[0] * 62, 2]] * 3
+    assert "modules/lab/helper.py" in {f.path for record in records("files") for f in record.files}
+    assert [step for step, _ in board("seen")] == [step for step, _ in board("q")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "message"),
+    [
+        ({"wandb_project_name": "lab/atari"}, {}, "--wandb-entity TEAM"),
+        ({"wandb_entity": "lab:1"}, {}, "--wandb-entity 'lab:1'"),
+        ({"wandb_group": "g" * 129}, {}, "--wandb-group has more than"),
+        ({}, {"WANDB_MODE": "of"}, "variable WANDB_MODE"),
+        ({}, {"WANDB_TAGS": "t" * 65}, "variable WANDB_TAGS"),
+    ],
+)
+def test_what_wandb_would_refuse_is_refused_at_the_start(flags, variables, message, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with refused(message) as error:
+        train("dqn_atari", **TRACKED | flags)
+    assert "\n" not in str(error.value) and not Path("run").exists()
+
+
+def test_a_long_folder_name_is_shortened_for_wandb():
+    train("dqn_atari", folder := "x" * 140 + "__seed=7", **TRACKED)
+    name = records("run", folder)[0].display_name
+    assert len(name) == 128 and name.endswith("__seed=7")
 
 
 def test_a_wandb_sweep_passes_its_flags_and_its_id(monkeypatch):
@@ -151,16 +186,15 @@ def test_wandb_out_of_reach_logs_offline_and_says_how_to_sync(key, monkeypatch, 
     assert history() == read_metrics("run")
 
 
-@pytest.mark.parametrize(
-    ("relay", "message"), [(["false"], "W&B has failed"), (HANGS, "W&B did not finish")]
-)
-def test_a_fault_or_a_hang_does_not_hold_up_training(relay, message, monkeypatch, capsys):
+@pytest.mark.parametrize("relay", [["false"], HANGS])
+def test_a_fault_or_a_hang_does_not_hold_up_training_and_is_an_error_at_the_end(relay, monkeypatch):
     monkeypatch.setattr(tracker, "RELAY", relay)
     monkeypatch.setattr(tracker, "FINISH_SECONDS", 0.2)
-    flags = {"env_id": "toy_envs:Chain-v0", "total_timesteps": 3000, "train_frequency": 1000}
-    train("dqn_atari", **TRACKED | flags)
-    assert Path("run/metrics.jsonl").stat().st_size > 2**16  # more than a pipe holds
-    assert Path("run/result.json").exists() and capsys.readouterr().out.count(message) == 1
+    with refused("finished and saved, but W&B did not get all"):
+        train("dqn_atari", **TRACKED)
+    assert Path("run/result.json").exists()
+    journal = Path("run/wandb/journal.jsonl").read_text().splitlines()
+    assert [json.loads(line)["row"] for line in journal] == read_metrics("run")
 
 
 def test_sigterm_ends_a_run_in_time_while_wandb_hangs(monkeypatch):
