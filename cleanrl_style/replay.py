@@ -82,6 +82,7 @@ class Replay:
 
     def __init__(self, envs: Envs, layout: Layout, gamma: float, device: torch.device) -> None:
         self.capacity, self.n_step, self.gamma = layout.capacity, layout.n_step, gamma
+        self._layout = layout  # which holds the run's claim on memory
         self.device = device
         self.frames = layout.allocate("frames", device)
         self.frame_slots = layout.allocate("frame_slots", device)

@@ -3,31 +3,60 @@
 import ctypes
 import os
 import random
+import re
+import warnings
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from numpy.typing import NDArray
 
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.hardware import cores
+from cleanrl_style.wrappers.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 SMALL_COPY = 32_768  # bytes
+GPU_ADVICE = {
+    "too old": "Update the driver, or install torch's CUDA 12.6 build (cu126). ",
+    "no kernel image": "Install a build of torch for it: cu126 for GPUs before Turing. ",
+}
 
 
 def select_device(args: BaseArgs) -> torch.device:
     # By default glibc hands large activations back to the kernel, and faults them in at each step.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
-    if not (args.cuda and torch.cuda.is_available()):
+    if psutil.LINUX and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
+    if not (args.cuda and visible_gpus()):
         return torch.device("cpu")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with this
+    check_gpu(0)
     torch.use_deterministic_algorithms(args.torch_deterministic)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     torch.backends.cudnn.benchmark = not args.torch_deterministic
     return torch.device("cuda")
+
+
+def visible_gpus() -> int:
+    """Those that torch cannot use too: it counts through the driver's own library, NVML."""
+    with warnings.catch_warnings(action="ignore"):  # check_gpu gives the cause in one line
+        is_slice = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-")  # not counted so
+        return torch.cuda.device_count() or int(is_slice and torch.backends.cuda.is_built())
+
+
+def check_gpu(index: int) -> None:
+    """Run one kernel, which an old driver fails, and so does a GPU that torch is not built for."""
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).item()
+    except RuntimeError as error:
+        cause = re.split(r"\n|\. ", str(error))[0]
+        advice = next((text for sign, text in GPU_ADVICE.items() if sign in cause), "")
+        raise UserError(
+            f"torch {torch.__version__} cannot use this machine's GPU: {cause}. "
+            f"{advice}To use the CPU, give --no-cuda"
+        ) from None
 
 
 def compute_dtype(args: BaseArgs, device: torch.device) -> torch.dtype:
@@ -35,7 +64,8 @@ def compute_dtype(args: BaseArgs, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
+        native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "bf16")))  # x86, ARM
+        native &= torch.backends.mkldnn.is_available()  # the fast kernels are oneDNN's
     return torch.bfloat16 if args.mixed_precision and native else torch.float32
 
 

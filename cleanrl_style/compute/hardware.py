@@ -9,49 +9,65 @@ from pathlib import Path
 import psutil
 import torch
 
+from cleanrl_style.compute import claims
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+CPU_INFO = Path("/proc/cpuinfo")
+# In memory.stat of v2 and v1: what the kernel cannot take back, as it can the page cache.
+HELD = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
 def cpu_name() -> str:
-    if not psutil.LINUX:
-        return str(torch.cpu.get_capabilities()["cpu_name"])
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+    if not CPU_INFO.exists():
+        return str(torch.cpu.get_capabilities().get("cpu_name", platform.machine()))
+    names = (line.partition(":")[2] for line in _lines(CPU_INFO) if line.startswith("model name"))
+    return next(names, platform.machine()).strip()
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0))
-    quotas = [(quota, period) for quota, period in _cgroup_values("cpu", "cpu.max")]
-    quotas += zip(
-        (quota for (quota,) in _cgroup_values("cpu", "cpu.cfs_quota_us")),
-        (period for (period,) in _cgroup_values("cpu", "cpu.cfs_period_us")),
-        strict=True,
-    )
-    shares = (int(quota) // int(period) for quota, period in quotas if quota.isdigit())
-    return max(1, min([allowed, *shares]))
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    for group in _cgroups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            words = " ".join(line for name in names for line in _lines(group / name)).split()
+            if words and words[0].isdigit():
+                counts.append(int(words[0]) // int(words[1]))
+    return min(count or 1 for count in counts)
 
 
-def free_memory() -> int:
-    """Bytes that this process can still take."""
-    limits = [*_cgroup_values("memory", "memory.max")]
-    limits += _cgroup_values("memory", "memory.limit_in_bytes")
-    limit = min((int(limit) for (limit,) in limits if limit.isdigit()), default=math.inf)
-    process = psutil.Process()
+def free_memory(claimed_before: float = math.inf) -> int:
+    """Bytes that this process can still take, once other runs have filled their buffers."""
+    process, others = psutil.Process(), claims.still_to_take(claimed_before)
     used = process.memory_info()
-    address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-    unmapped = math.inf if address_space == psutil.RLIM_INFINITY else address_space - used.vms
-    return int(min(psutil.virtual_memory().available, limit - used.rss, unmapped))
+    room = [psutil.virtual_memory().available - sum(left for left, _ in others)]
+    for group in _cgroups("memory"):
+        limits = _lines(group / "memory.max") + _lines(group / "memory.limit_in_bytes")
+        if limits and limits[0].isdigit():
+            stat = dict(line.split() for line in _lines(group / "memory.stat"))
+            held = max(used.rss, *(sum(int(stat.get(n, 0)) for n in names) for names in HELD))
+            promised = sum(left for left, groups in others if str(group) in groups)
+            room.append(int(limits[0]) - held - promised)
+    if hasattr(process, "rlimit"):
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        room += [address_space - used.vms] * (address_space != psutil.RLIM_INFINITY)
+    return min(room)
 
 
-def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
-    """One file's words in our control group and each one above it, for cgroups v1 and v2."""
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+def claim_memory(owner: object, nbytes: int) -> float:
+    """Tell later runs of `nbytes` that `owner` will fill. Returns the bytes free for it."""
+    made = claims.make(owner, nbytes, [*map(str, _cgroups("memory"))])
+    return math.inf if claims.SETTLED in os.environ else free_memory(made)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folder of our control group and of each one above it, for cgroups v1 and v2."""
+    for line in _lines(OWN_CGROUPS):
         _, controllers, group = line.split(":", 2)
         if controllers == "" or controller in controllers.split(","):
             relative = Path(group.lstrip("/"))
             for folder in (relative, *relative.parents):
-                path = CGROUP_ROOT / (controller if controllers else "") / folder / name
-                if path.is_file():
-                    yield path.read_text().split()
+                yield CGROUP_ROOT / (controller if controllers else "") / folder
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text().splitlines() if path.is_file() else []

@@ -12,7 +12,7 @@ from cleanrl_style.agent import BaseAgent
 from cleanrl_style.args import RunArgs
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.device import suitable_threads
-from cleanrl_style.compute.hardware import cores, free_memory
+from cleanrl_style.compute.hardware import claim_memory, cores
 from cleanrl_style.replay import Layout, Replay
 from cleanrl_style.runtime.folder import RunFolder, read_json
 from cleanrl_style.runtime.progress import say
@@ -88,20 +88,21 @@ def make_replay(
         for name in vars(type(replay)).get("graphed", ()) if args.cuda_graphs else ():
             setattr(replay, name, Graphed(getattr(replay, name), device))
         return replay
-    check_memory(layout)
+    check_memory(layout, args.total_timesteps)
     replay = kind(envs, layout, args.gamma, torch.device("cpu"))
     if device.type == "cuda":
         replay.deliver_to(device)
     return replay
 
 
-def check_memory(layout: Layout) -> None:
-    free = free_memory() - WORKING_MEMORY
+def check_memory(layout: Layout, steps: int) -> None:
+    filled = layout.nbytes * min(steps, layout.capacity) // layout.capacity
+    free = claim_memory(layout, filled) - WORKING_MEMORY
     if layout.nbytes > free:
         fits = max(0, int(0.95 * layout.capacity * free / layout.nbytes) - 20_000) // 1000 * 1000
         raise UserError(
             f"--buffer-size {layout.capacity} needs {layout.nbytes / 1e9:.1f} GB, and "
-            f"{max(0, free) / 1e9:.1f} GB is free for it (a container's limit counts). "
+            f"{max(0, free) / 1e9:.1f} GB is free for it (limits and other runs count). "
             + (f"--buffer-size {fits} fits" if fits else "Free some memory")
         )
 

@@ -70,7 +70,7 @@ def test_bfloat16_stays_near_float32(encoder, monkeypatch):
 
 @pytest.mark.parametrize(("native", "wanted"), [(True, True), (True, False), (False, True)])
 def test_bfloat16_is_used_only_where_it_is_native(native, wanted, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     dtype = compute_dtype(parse_args("dqn_atari", mixed_precision=wanted), torch.device("cpu"))
     assert dtype == (torch.bfloat16 if native and wanted else torch.float32)
 
