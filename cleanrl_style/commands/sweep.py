@@ -4,13 +4,15 @@
     cleanrl-style sweep c51_atari my_fork.py --env-id Pong-v5 Breakout-v5 --seed 1 2 3
 
 Any flag of the scripts may have several values, and goes to the scripts that have it.
+--env-id also takes the sets atari-5, atari-100k and atari-57.
 """
 
 import difflib
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import get_origin, get_type_hints
+from typing import get_args, get_origin, get_type_hints
 
 from cleanrl_style.args import flag
 from cleanrl_style.flags import parse_flags
@@ -18,6 +20,7 @@ from cleanrl_style.runtime.scripts import find_script
 from cleanrl_style.sweep import Options, run_sweep
 from cleanrl_style.sweep.plan import Request, script_module
 from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.tasks import GAME_SETS
 
 
 def main(argv: Sequence[str]) -> None:
@@ -58,14 +61,29 @@ def _grid(scripts: list[str], mentions: list[list[str]]) -> list[Request]:
         axes: dict[str, list[list[str]]] = {}
         for name, *values in mentions:
             if kind := hints[script].get(plain := _plain(name, known)):
-                # `--hidden-sizes 64 64` is one value, as for a script; `64,64 32,32` is two.
-                is_list = get_origin(kind) is tuple and not any("," in value for value in values)
-                whole = is_list or not values
-                choices = [[name, *values]] if whole else [[f"{name}={value}"] for value in values]
-                axes.setdefault(plain, []).extend(choices)
+                axes.setdefault(plain, []).extend(_choices(name, kind, values))
         points = itertools.product(*axes.values())
         requests += [(script, [*itertools.chain(*point)]) for point in points]
     return requests
+
+
+def _choices(name: str, kind: object, values: list[str]) -> list[list[str]]:
+    """The words for the script, for each value of one flag. The script's parser reads them."""
+    kinds = [kind, *get_args(kind)]  # it may be optional
+    if several := next((k for k in kinds if get_origin(k) in (tuple, list)), None):
+        lists = [] if str in get_args(several) else _lists(values)
+        return [[name, value] for value in lists] if len(lists) > 1 else [[name, *values]]
+    if name == "--env-id":
+        values = [game for value in values for game in GAME_SETS.get(value.lower(), [value])]
+    return [[f"{name}={value}"] for value in values] or [[name]]
+
+
+def _lists(words: list[str]) -> list[str]:
+    """`64,64 32,32` and `[64] [32]` are two lists each. `64 64` and `64, 64` are one."""
+    text = " ".join(re.sub(r"\s+", ",", word.strip()) for word in words)
+    if not re.search(r"[,\[(]", text):
+        return [text]
+    return re.findall(r"[\[(].*?[\])]|[^\s,]\S*", re.sub(r"\s*,\s*", ",", text))
 
 
 def _plain(name: str, known: set[str]) -> str:

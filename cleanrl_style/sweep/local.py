@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 import torch
 
+from cleanrl_style.compute import claims
+from cleanrl_style.compute.device import check_gpu, visible_gpus
 from cleanrl_style.compute.hardware import cores, free_memory
 from cleanrl_style.runtime import launch
 from cleanrl_style.runtime.progress import say
 from cleanrl_style.runtime.signals import StopRequest
 from cleanrl_style.sweep.plan import PROCESS_MEMORY, SweepRun
 from cleanrl_style.sweep.processes import start, stop
+from cleanrl_style.sweep.status import Status, has_ended, is_running
 from cleanrl_style.wrappers.errors import UserError
 
 CUDA_MEMORY = 1_500_000_000  # allowed for CUDA's libraries on the host
@@ -86,57 +89,94 @@ class Machine:
 
 def this_machine(cuda: bool) -> Machine:
     gpus = {}
-    if count := cuda and torch.cuda.is_available() and torch.cuda.device_count():
+    if cuda and visible_gpus():
         # In another process, as asking leaves a CUDA context on each GPU.
-        ask = f"import torch; print([torch.cuda.mem_get_info(i)[0] for i in range({count})])"
-        answer = subprocess.run([sys.executable, "-c", ask], stdout=subprocess.PIPE)
+        ask = f"from {__name__} import free_on_gpus; print(free_on_gpus())"
+        answer = subprocess.run([sys.executable, "-P", "-c", ask], stdout=subprocess.PIPE)
         if answer.returncode:
-            raise UserError(
-                "a GPU cannot be used, as above. Set CUDA_VISIBLE_DEVICES, or --no-cuda"
-            )
+            raise UserError("a GPU cannot be used, as above. CUDA_VISIBLE_DEVICES chooses others")
         free = json.loads(answer.stdout)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = visible.split(",") if visible else map(str, range(count))
+        names = visible.split(",") if visible else map(str, range(len(free)))
         gpus = dict(zip(names, free, strict=False))
     return Machine(cores(), free_memory(), gpus)
 
 
+def free_on_gpus() -> list[int]:
+    for index in range(visible_gpus()):
+        check_gpu(index)
+    return [torch.cuda.mem_get_info(index)[0] for index in range(visible_gpus())]
+
+
 def run_here(runs: list[SweepRun], jobs: int) -> None:
+    with closing(StopRequest()) as request, closing(Status(runs)) as status:
+        while runs and not request.signal:
+            runs = _await_others(runs, status, request)
+            if runs and not request.signal:
+                runs = _run(runs, jobs or len(runs), status, request)
+        if request.signal:
+            say("Stopped. The same command resumes.")
+            request.exit()
+
+
+def _await_others(runs: list[SweepRun], status: Status, request: StopRequest) -> list[SweepRun]:
+    """Wait for runs that a killed sweep left alive, and return those that are still to do.
+
+    What they hold of the machine is not known, so it is measured once they have ended.
+    """
+    runs, live = list(runs), [run for run in runs if is_running(run)]
+    for run in live:
+        say(f"running {run.name}, in another process: waiting for it")
+    while live and not request.signal:
+        time.sleep(1)
+        status.show(live)
+        for run in [run for run in live if not is_running(run)]:
+            live.remove(run)
+            if has_ended(run):
+                runs.remove(run)
+                status.ended(run)
+    if live:
+        say(f"{len(live)} run(s) that this command did not start go on.")
+    return runs
+
+
+def _run(runs: list[SweepRun], jobs: int, status: Status, request: StopRequest) -> list[SweepRun]:
+    """Returns the runs that another process took meanwhile."""
     machine = this_machine(any(run.args.cuda for run in runs))
-    jobs = jobs or len(runs)
     waiting = machine.threads(runs, jobs)
     running: dict[subprocess.Popen[bytes], tuple[SweepRun, Share]] = {}
+    elsewhere = []
 
     def start_what_fits() -> None:
         for run, threads in list(waiting.items()):
             taken = [share for _, share in running.values()]
-            if len(running) < jobs and (share := machine.place(run, threads, taken)):
+            has_turn = len(running) < jobs and not request.signal
+            if has_turn and (share := machine.place(run, threads, taken)):
                 visible = {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {}
-                variables = {"OMP_NUM_THREADS": str(threads), **visible}
+                variables = {"OMP_NUM_THREADS": str(threads), claims.SETTLED: "1", **visible}
                 del waiting[run]
                 try:
                     running[start(run.command(threads), run.log, variables)] = run, share
                 except OSError as error:
-                    say(f"FAILED {run.name}: {error}")
+                    status.ended(run, f": {error}")
                     continue
                 where = f", GPU {share.gpu}" if share.gpu else ""
                 say(f"started {run.name}, {threads} thread(s){where}")
 
-    with closing(StopRequest()) as request:
-        try:
-            start_what_fits()
-            while running and not request.signal:
-                time.sleep(0.1)
-                ended = [child for child in running if child.poll() is not None]
-                if ended and not request.signal:
-                    for child in ended:
-                        run, _ = running.pop(child)
-                        left = len(waiting) + len(running)
-                        outcome = "finished" if run.is_finished() else "FAILED"
-                        say(f"{outcome} {run.name}, exit status {child.returncode}, {left} left")
-                    start_what_fits()
-        finally:
-            stop(list(running))
-    if request.signal:
-        say("Stopped. The same command resumes.")
-        raise SystemExit(128 + request.signal)
+    try:
+        start_what_fits()
+        while running and not request.signal:
+            time.sleep(0.1)
+            ended = [child for child in running if child.poll() is not None]
+            if ended and not request.signal:
+                for child in ended:
+                    run, _ = running.pop(child)
+                    if is_running(run):
+                        elsewhere.append(run)
+                    else:
+                        status.ended(run, f", exit status {child.returncode}")
+                start_what_fits()
+            status.show(run for run, _ in running.values())
+    finally:
+        stop(list(running))
+    return elsewhere

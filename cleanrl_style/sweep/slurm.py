@@ -1,19 +1,21 @@
 """Run a sweep as Slurm job arrays. Outcomes are read from the runs' folders, never from pickles."""
 
 import math
+import os
 import re
 import shutil
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from filelock import FileLock
 from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError
+from submitit.helpers import clean_env
 
 from cleanrl_style.runtime.folder import read_json, write_json
 from cleanrl_style.runtime.progress import say
@@ -21,6 +23,7 @@ from cleanrl_style.runtime.signals import StopRequest
 from cleanrl_style.sweep.local import CUDA_MEMORY
 from cleanrl_style.sweep.plan import PROCESS_MEMORY, SweepRun, safe_text
 from cleanrl_style.sweep.slurm_job import Job, queue
+from cleanrl_style.sweep.status import Status, has_ended
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import has_images
 
@@ -28,6 +31,8 @@ ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001
 MAX_REQUEUES = 50  # ends a job whose time limit is too short to get anywhere
 POLL_SECONDS = 15
 RESERVED = ("array", "signal", "output", "error", "nodes", "ntasks", "ntasks_per_node")
+# How to reach the cluster, and defaults such as SBATCH_ACCOUNT. No job sets these for itself.
+USERS_OWN = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
 
 
 def run_on_slurm(
@@ -47,7 +52,7 @@ def run_on_slurm(
                 say(f"{len(outdated)} are queued with earlier flags: repeat this when they end")
             return
         _wait(runs, directory)
-        runs = [run for run in outdated if not run.is_finished()]
+        runs = [run for run in outdated if not has_ended(run)]
 
 
 def sbatch_options(words: Sequence[str]) -> dict[str, Any]:
@@ -104,8 +109,8 @@ def _submit_missing(
                     additional_parameters=options,
                 )
                 _submit(executor, alike[first : first + ARRAY_SIZE], cpus)
-    if request.signal:
-        raise _leave(directory, request.signal)
+        if request.signal:
+            _leave(directory, request)
 
 
 def _needs(run: SweepRun, options: dict[str, Any]) -> tuple[int, int]:
@@ -117,7 +122,8 @@ def _needs(run: SweepRun, options: dict[str, Any]) -> tuple[int, int]:
 def _submit(executor: SlurmExecutor, runs: list[SweepRun], cpus: int) -> None:
     tasks = [Job(run.command(run.args.num_threads or cpus), run.log) for run in runs]
     try:
-        submitted = executor.submit_array(tasks)
+        with _outside_any_job():
+            submitted = executor.submit_array(tasks)
     except FailedJobError as error:
         raise UserError(f"Slurm refused the jobs: {str(error).strip()}") from None
     for run, job in zip(runs, submitted, strict=True):
@@ -127,26 +133,41 @@ def _submit(executor: SlurmExecutor, runs: list[SweepRun], cpus: int) -> None:
     say(f"submitted {len(runs)} run(s) as job {submitted[0].job_id.partition('_')[0]}")
 
 
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Under salloc or in a job, sbatch would hand that job's memory and cores to the new ones."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith(USERS_OWN)}
+    with clean_env(["CUDA_VISIBLE_DEVICES"] if "SLURM_JOB_ID" in os.environ else []):
+        os.environ.update(kept)
+        yield
+
+
 def _wait(runs: list[SweepRun], directory: Path) -> None:
-    ids, shown = [job_record(run)["job"] for run in runs], ""
-    with closing(StopRequest()) as request:
+    jobs, shown = {run: job_record(run)["job"] for run in runs}, ""
+    with closing(StopRequest()) as request, closing(Status(runs)) as status:
         while not request.signal:
             try:
                 queued = queue()
-                states = Counter(queued.get(job, "ended") for job in ids)
-                if states["ended"] == len(ids):
+                for run in [run for run, job in jobs.items() if job not in queued]:
+                    del jobs[run]
+                    if job_record(run)["words"] == run.words or has_ended(run):
+                        status.ended(run)
+                if not jobs:
                     return
-                status = ", ".join(f"{n} {state}" for state, n in sorted(states.items()))
+                states = Counter(queued[job] for job in jobs.values())
+                line = ", ".join(f"{n} {state}" for state, n in sorted(states.items()))
+                if running := [run for run, job in jobs.items() if queued[job] == "RUNNING"]:
+                    status.show(running)
             except subprocess.CalledProcessError as error:  # a busy controller times out
-                status = f"squeue failed, and will be asked again: {error.stderr.strip()}"
-            if status != shown:
-                say(shown := status)
+                line = f"squeue failed, and will be asked again: {error.stderr.strip()}"
+            if line != shown:
+                say(shown := line)
             deadline = time.monotonic() + POLL_SECONDS
             while time.monotonic() < deadline and not request.signal:
                 time.sleep(0.1)
-    raise _leave(directory, request.signal)
+        _leave(directory, request)
 
 
-def _leave(directory: Path, number: int) -> SystemExit:
+def _leave(directory: Path, request: StopRequest) -> NoReturn:
     say(f"The jobs go on. To stop them: scancel --me --name={safe_text(directory.name)}")
-    return SystemExit(128 + number)
+    request.exit()

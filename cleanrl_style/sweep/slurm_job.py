@@ -21,7 +21,10 @@ class Job:
     child: subprocess.Popen[bytes] | None = None
 
     def __call__(self) -> None:
+        # Inherited as ignored: Slurm's warning goes to every process of a job.
+        handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         self.child = child = start(self.command, self.log, {})
+        signal.signal(signal.SIGUSR2, handler)
         # Popen.wait would hold a lock that checkpoint(), a signal handler, then waits for.
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         terminated = child.wait() in (-signal.SIGTERM, 128 + signal.SIGTERM)

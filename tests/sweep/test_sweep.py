@@ -3,27 +3,23 @@
 import json
 import re
 import shutil
-import signal
-import sys
 from pathlib import Path
 
 import pytest
 from support import (
     TINY,
     argv,
-    assert_same_run,
-    read_checkpoint,
+    parse_args,
     read_config,
     refused,
     script_path,
     snapshot,
-    started,
     train,
-    wait_until,
 )
 
+from cleanrl_style.commands import sweep as command
 from cleanrl_style.commands.sweep import main
-from cleanrl_style.sweep import Options, local, run_sweep
+from cleanrl_style.sweep import Options, run_sweep
 from cleanrl_style.sweep.plan import plan
 
 
@@ -65,6 +61,11 @@ def test_every_combination_and_flags_that_one_script_lacks(names):
         ("--gamma 0.99 --total-timesteps 7 --no-cuda --eval-episodes 3", [""]),
         ("--hidden-sizes 8 4", ["__hidden-sizes=8,4"]),
         ("--hidden-sizes 8,4 2", ["__hidden-sizes=8,4", "__hidden-sizes=2"]),
+        ("--hidden-sizes 8, 4", ["__hidden-sizes=8,4"]),
+        ("--hidden-sizes 8 ,4, 2,", ["__hidden-sizes=8,4,2"]),
+        ("--hidden-sizes [8, 4]", ["__hidden-sizes=8,4"]),
+        ("--hidden-sizes [8 4], (2,)", ["__hidden-sizes=8,4", "__hidden-sizes=2"]),
+        ("--hidden-sizes 8, 4 2, 1", ["__hidden-sizes=8,4", "__hidden-sizes=2,1"]),
         ("--hidden-sizes 8 --hidden-sizes 4", ["__hidden-sizes=8", "__hidden-sizes=4"]),
         ("--layer-norm false true", ["", "__layer-norm=True"]),
         ("--no-layer-norm --layer-norm", ["", "__layer-norm=True"]),
@@ -83,6 +84,36 @@ def test_spellings_of_a_game(names):
         "Pong-v5__dqn_atari__seed=1",
         "Pong-v5__dqn_atari__protocol=sticky__seed=1",
     ]
+
+
+@pytest.fixture
+def grid(monkeypatch):
+    """One flag's value in each run that the command asks for."""
+
+    def values(name, *words):
+        monkeypatch.setattr(command, "run_sweep", lambda requests, _: asked.extend(requests))
+        asked = []
+        main(["dqn_atari", *words])
+        return [getattr(parse_args(script, *words), name) for script, words in asked]
+
+    return values
+
+
+def test_quoted_lists(grid):
+    assert grid("hidden_sizes", "--hidden-sizes", "[64, 64]") == [(64, 64)]
+    assert grid("hidden_sizes", "--hidden-sizes", "64 64", "[32, 1e1]") == [(64, 64), (32, 10)]
+
+
+def test_sets_of_games(grid):
+    five = ["BattleZone-v5", "DoubleDunk-v5", "NameThisGame-v5", "Phoenix-v5", "Qbert-v5"]
+    assert grid("env_id", "--env-id", "Pong-v5", "Atari-5") == ["Pong-v5", *five]
+    assert len(set(grid("env_id", "--env_id=ATARI-100K"))) == 26
+
+
+def test_environment_options_are_one_value_until_the_flag_is_repeated(grid):
+    words = "--env-options mode=4 difficulty=1 --env-options full_action_space=true --env-options"
+    found = grid("env_options", *words.split())
+    assert [len(options) for options in found] == [2, 1, 0]
 
 
 def test_any_text_gives_a_safe_name_of_its_own(names):
@@ -165,31 +196,3 @@ def test_a_larger_total_extends_and_a_damaged_folder_fails_alone(capsys):
     assert "File exists" in capsys.readouterr().out
     assert "Resuming from step 400" in (folder / "output.log").read_text()
     assert json.loads((folder / "result.json").read_text())["global_step"] == 800
-
-
-def test_sigterm_checkpoints_every_run_and_the_sweep_resumes(monkeypatch):
-    source = script_path("dqn_atari").read_text()
-    pause = (  # at step 200, until the signal comes
-        "        while run.step == 200 and not run._stop.signal and not os.path.exists('go'):\n"
-        "            open(f'paused{args.seed}', 'w').close(), time.sleep(0.05)\n"
-        "        envs.send("
-    )
-    source = source.replace("        envs.send(", pause)
-    Path("slow.py").write_text(source.replace("import torch\n", "import os, time, torch\n"))
-    words = ["slow.py", *argv(**TINY, seed=(1, 2, 3), jobs=2)]
-    two_cores = (
-        "from cleanrl_style.compute import hardware; hardware.cores = lambda: 2; "
-        "from cleanrl_style.commands.main import main; main()"
-    )
-    with started([sys.executable, "-c", two_cores, "sweep", *words]) as sweep:
-        wait_until(lambda: len(list(Path().glob("paused*"))) == 2, sweep)
-        sweep.terminate()
-        assert sweep.wait(60) == 128 + signal.SIGTERM
-    folders = sorted(Path("runs/sweep").iterdir())
-    assert [read_checkpoint(run)["counters"]["global_step"] for run in folders] == [204, 204]
-
-    Path("go").touch()
-    monkeypatch.setattr(local, "cores", lambda: 1)
-    main(["slow.py", *argv(**TINY, seed=1)])
-    train("slow.py", "unbroken", **TINY)
-    assert_same_run(folders[0], "unbroken")

@@ -87,7 +87,6 @@ def test_a_buffer_larger_than_every_gpu_counts_on_the_host(first_wave):
 
 def test_gpus_keep_the_names_that_the_user_gave(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     answer = SimpleNamespace(returncode=0, stdout=b"[5, 6]")
     monkeypatch.setattr("subprocess.run", lambda *_, **__: answer)

@@ -10,7 +10,7 @@ from cleanrl_style.commands.sweep import main
 from cleanrl_style.sweep import slurm
 
 COMMANDS = {
-    "sbatch": 'echo >> ids; n=$(wc -l < ids); cp "$1" job$n; echo "Submitted batch job $n"',
+    "sbatch": 'echo >>ids; env >env; n=$(wc -l <ids); cp "$1" job$n; echo "Submitted batch job $n"',
     "squeue": "cat queue",
     "srun": "false",
 }
@@ -54,6 +54,17 @@ def test_only_runs_that_left_the_queue_are_submitted_again(monkeypatch):
     assert "array=0-1%2" in sweep(line)[2]
     records = sorted(Path("runs/sweep").glob("*/slurm.json"))
     assert ['"job": "3_' in path.read_text() for path in records] == [0, 1, 0, 1, 0]
+
+
+def test_an_allocations_variables_do_not_reach_the_new_jobs(monkeypatch):
+    inherited = ["SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SLURM_CPU_BIND", "CUDA_VISIBLE_DEVICES"]
+    users = ["SLURM_CONF", "SBATCH_ACCOUNT"]
+    for name in inherited + users:
+        monkeypatch.setenv(name, "1")
+    sweep("--env-id CartPole-v1 --slurm --no-wait")
+    seen = {line.partition("=")[0] for line in Path("env").read_text().splitlines()}
+    assert seen & {*inherited, *users} == {*users}
+    assert os.environ["SLURM_JOB_ID"] == "1"
 
 
 def test_a_job_that_ends_with_no_result_is_a_failure():
