@@ -111,7 +111,7 @@ def _curves(
         for line in axes.lines:
             if np.size(line.get_xdata()) == 1:  # a line of one point would not show
                 line.set_marker("o")
-        axes.locator_params("y", nbins=5, steps=[1, 2, 5, 10])
+        axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
         if not axes.lines:
             text = "No episode ended" if quantity.is_return else "Not logged"
             axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", color="grey")
@@ -119,7 +119,7 @@ def _curves(
         axes.set_title(_label(env, 34), y=1)  # a given y spares a search for one
         axes.set(xlabel=label, ylabel="" if index % columns else _label(quantity.label))
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not timed))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=not timed))
         if not timed:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
@@ -184,7 +184,8 @@ def _with_legend(width: float, height: float, entries: Lines, notes: Sequence[st
     labels = [_label(method, int(width * 11)) for method in entries]
     widths = sorted(0.6 + 0.075 * max(map(len, label.split("\n"))) for label in labels)
     columns = max(1, int((np.cumsum(widths[::-1]) <= width).sum()))
-    lines = math.ceil(len(labels) / columns) * _lines(labels)
+    rows = math.ceil(len(labels) / columns)
+    columns, lines = math.ceil(len(labels) / (rows or 1)), rows * _lines(labels)
     footer = [line for note in notes for line in textwrap.wrap(note, int(width * 19))]
     figure = Figure((width, height + 0.15 + 0.2 * lines + 0.13 * len(footer)))
     if footer:

@@ -7,9 +7,9 @@ import numpy as np
 from cleanrl_style.report.human import ATARI_5, atari_5, human_normalized
 from cleanrl_style.report.published import Baseline, Published
 from cleanrl_style.report.statistics import mean_interval
-from cleanrl_style.report.study import Study
+from cleanrl_style.report.study import Study, planned_steps
 from cleanrl_style.report.suites import Suite
-from cleanrl_style.report.tables import SCORES, Table, credits, decimals_for, printable
+from cleanrl_style.report.tables import SCORES, Table, count, credits, decimals_for, printable
 
 LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {c: f"{{{c}}}" for c in "[]*"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -43,18 +43,22 @@ def make_games(study: Study, suites: list[Suite], published: Published) -> Games
         for env in study.cells
     }
     caption = f"The mean return of {SCORES[study.score]}, over seeds, ± its 95% t interval."
+    least, *more = sorted({*map(planned_steps, study.runs)})
+    caption += f" Runs take {least:,}{f' to {more[-1]:,}' if more else ''} agent steps."
     if any(run.diverged for run in study.runs):
         caption += " † A seed diverged, and counts at its last score."
     summary: dict[str, list[Cell]] = {}
     for suite in (suite for suite in suites if suite.key == "atari"):
         summary = _summary(study, suite, others)
-        caption += f" The last rows are human-normalized, over {len(suite.envs)} of the games."
+        caption += f" The last rows are human-normalized, over {count(len(suite.envs), 'game')}."
     if others:
         caption += (
             " Published scores are ± one standard deviation over seeds. They are taken at the last "
             "step of each game's longest run, by interpolation if it lies between two points. "
         )
-        caption += " ".join(credits(Published(others)))
+        shown = Published(others)
+        remarks = dict.fromkeys(source.remark for source in shown.sources if source.remark)
+        caption += " ".join([*credits(shown), *remarks])
     return Games([*study.methods, *(other.label for other in others)], scores, summary, caption)
 
 

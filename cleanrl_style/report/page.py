@@ -69,12 +69,11 @@ def render(
     for metric, name in metric_figures(view).items():
         parts += [_tag("h3", metric), figure(name)]
     by_game = games.make_games(study, suites, view.published)
-    remarks = {f"{s.title.split()[0]}: {s.remark}": 0 for s in view.published.sources if s.remark}
     parts += [
         _tag("h2", "Final scores"),
         _tag("p", by_game.caption),
         _table(games.as_table(by_game), 1),
-        *(_tag("p", note) for note in [*remarks, *view.published.notes]),
+        *(_tag("p", note) for note in view.published.notes),
         _tag("h3", "Seeds, steps and time"),
         _tag("p", "The mean over seeds, with Student's t interval. A single seed has none."),
         _table(tables.score_table(study), 2),

@@ -35,7 +35,7 @@ DOPAMINE = Source(
     "sticky",
     "google/dopamine, Apache-2.0",
     "the mean training return of the 250,000 steps before it",
-    "Its Rainbow is C51 with 3-step returns and prioritized replay, and its QR-DQN has both too.",
+    "Dopamine's Rainbow is C51 with 3-step returns and prioritized replay, and its QR-DQN has both too.",
 )
 SOURCES = {
     "dopamine": DOPAMINE,
@@ -52,15 +52,15 @@ SOURCES = {
         "classic",
         "thu-ml/tianshou, MIT",
         "the mean evaluation return",
-        "Its protocol is close to classic. Its DQN and C51 use 3-step returns, and its Pong runs "
-        "seem to stop once they win.",
+        "Tianshou's protocol is close to classic. Its DQN and C51 use 3-step returns, and its Pong "
+        "runs seem to stop once they win.",
     ),
     "cleanrl": Source(
         "CleanRL",
         "classic",
         "vwxyzjn/cleanrl, MIT",
         "the final training return",
-        "Its Rainbow table states no length, and its script's default of 10M steps is assumed.",
+        "CleanRL's Rainbow table states no length, so its script's 10M steps are assumed.",
     ),
 }
 
@@ -104,7 +104,7 @@ def find_published(study: Study, names: Sequence[str] = ()) -> Published:
     ends = {
         env: study.steps(env)
         for env, cell in study.cells.items()
-        if any(run.protocol and not env_options(run) for runs in cell.values() for run in runs)
+        if any(all(run.protocol and not env_options(run) for run in runs) for runs in cell.values())
     }
     published = Published()
     for source, agent in chosen:
