@@ -5,6 +5,7 @@ Runs share a few logs through hard links, so gigabytes of logs take little disk.
 
 import itertools
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def main(args: Args) -> None:
         result = {"global_step": args.steps, "seconds": args.steps / 2000, "eval_returns": scores}
         folder.config.write_text(json.dumps(config))
         folder.result.write_text(json.dumps(result))
-        folder.keep_script(script, 0)
+        shutil.copy(script, folder.path)
         if len(logs) < DISTINCT_LOGS:
             folder.metrics.write_text(log_text(args.steps, rng))
             logs.append(folder.metrics)

@@ -9,12 +9,10 @@ import numpy as np
 from cleanrl_style.report.published import Published
 from cleanrl_style.report.results import BINS, Result, Spans
 from cleanrl_style.report.statistics import Array
-from cleanrl_style.report.study import Study, env_options, planned_steps
+from cleanrl_style.report.study import Study, planned_steps
 
 XAxis = Literal["steps", "frames"]
 Series = tuple[Array, Array]
-
-FRAME_SKIP = 4
 
 
 @dataclass
@@ -52,9 +50,7 @@ def metric(name: str) -> Quantity:
     return Quantity(name, lambda run: _spans(run, run.metrics.get(name, [None] * BINS)), False)
 
 
-def seed_curves(
-    runs: list[Result], quantity: Quantity, x_axis: XAxis | Literal["seconds"] = "steps"
-) -> Series:
+def seed_curves(runs: list[Result], quantity: Quantity, timed: bool = False) -> Series:
     """Common x, and [seed, x] values, from where every seed has one. An ended run keeps its last.
 
     A seed with no curve, such as one that was evaluated only at its end, has no row.
@@ -65,10 +61,11 @@ def seed_curves(
     series = [(run, x, y) for run, x, y in series if len(x) and (x[0] < last or most == 1)]
     if not (most and series):
         return np.empty(0), np.empty((0, 0))
-    xs = [_on_axis(run, x, x_axis) for run, x, _ in series]
-    fullest = max(zip(xs, series, strict=True), key=lambda s: (not s[1][0].diverged, s[0][-1]))[0]
+    xs = [_seconds(run, x) if timed else x for run, x, _ in series]
+    whole = [x for x, (run, *_) in zip(xs, series, strict=True) if not run.diverged]
+    longest = max(whole or xs, key=lambda x: x[-1])
     start, end = max(x[0] for x in xs), max(x[-1] for x in xs)
-    common = np.unique([start, *fullest[fullest > start], end])
+    common = np.unique([start, *longest[longest > start], end])
     return common, np.array([np.interp(common, x, s[2]) for x, s in zip(xs, series, strict=True)])
 
 
@@ -96,9 +93,5 @@ def _held(study: Study, run: Result, series: Series) -> Series:
     return np.r_[steps[before], start, planned_steps(run)], np.r_[values[before], score, score]
 
 
-def _on_axis(run: Result, steps: Array, x_axis: str) -> Array:
-    if x_axis == "seconds":
-        return np.interp(steps, np.arange(BINS + 1) / BINS * run.steps, [0, *run.seconds])
-    if x_axis == "frames":
-        return steps * int(env_options(run).get("frame_skip", FRAME_SKIP))
-    return steps
+def _seconds(run: Result, steps: Array) -> Array:
+    return np.interp(steps, np.arange(BINS + 1) / BINS * run.steps, [0, *run.seconds])

@@ -26,6 +26,7 @@ Lines = dict[str, dict[str, Any]]
 """A legend's labels, and how each one's line is drawn."""
 
 COLUMNS = 4
+FRAMES_A_STEP = 4
 NAMES = re.compile(
     r"curves(-by-step|-by-time|-evaluation|-of-[\w-]*)?"
     r"|(atari|tasks)-(aggregates|profiles|improvement)"
@@ -89,22 +90,12 @@ def _curves(
     for index, (env, timed) in enumerate(panels):
         axes = figure.add_subplot(grid[index])
         cell = study.cells[env]
-        in_frames = view.x_axis == "frames" and any(runs[0].protocol for runs in cell.values())
-        scale = curves.FRAME_SKIP if in_frames else 1
-        end, label = study.steps(env) * scale * 1.0, "Frames" if in_frames else "Agent steps"
-        size = 1
-        if timed:
-            longest = max(run.seconds[-1] for runs in cell.values() for run in runs)
-            units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
-            unit, size = units[(longest < 7200) + (longest < 180)]
-            end, label = longest / size, f"Wall clock ({unit})"
+        scale, end, label = _x_axis(study, env, view, timed)
         for method in filter(colors.__contains__, cell):
-            x, values = curves.seed_curves(
-                cell[method], quantity, "seconds" if timed else "frames" if in_frames else "steps"
-            )
+            x, values = curves.seed_curves(cell[method], quantity, timed)
             if len(x):
                 estimate = mean_band(curves.smoothed(values, view.smooth))
-                band(axes, x / size, estimate, colors[method])
+                band(axes, x * scale, estimate, colors[method])
         for baseline in published.baselines:
             if not timed and (points := baseline.curves.get(env)):
                 axes.plot(points.steps * scale, points.mean, zorder=1.5, **dashed[baseline.label])
@@ -115,7 +106,7 @@ def _curves(
         if not axes.lines:
             text = "No episode ended" if quantity.is_return else "Not logged"
             axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", color="grey")
-            axes.set(xlim=(0, end or 1), yticks=[])
+            axes.set(xlim=(0, end * scale or 1), yticks=[])
         axes.set_title(_label(env, 34), y=1)  # a given y spares a search for one
         axes.set(xlabel=label, ylabel="" if index % columns else _label(quantity.label))
         axes.set_xlim(left=0)
@@ -123,6 +114,19 @@ def _curves(
         if not timed:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
+
+
+def _x_axis(study: Study, env: str, view: View, timed: bool) -> tuple[float, float, str]:
+    """The factor from steps or seconds to the axis's unit, the most of them, and its label."""
+    runs = [run for some in study.cells[env].values() for run in some]
+    if timed:
+        longest = max(run.seconds[-1] for run in runs)
+        units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+        unit, size = units[(longest < 7200) + (longest < 180)]
+        return 1 / size, longest, f"Wall clock ({unit})"
+    if view.x_axis == "frames" and runs[0].protocol:
+        return FRAMES_A_STEP, study.steps(env), "Frames"
+    return 1, study.steps(env), "Agent steps"
 
 
 def _aggregates(suite: Suite, colors: Colors) -> Figure:

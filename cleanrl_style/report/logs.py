@@ -62,7 +62,8 @@ class Log:
         """At the end of each span. The logged speed is the mean since the run's start."""
         steps, speeds = self._series(SPEED)
         marks, times = steps[steps < end], (steps / speeds)[steps < end]
-        return [*map(_rounded, np.interp(_ends(end), [0, *marks, end], [0, *times, seconds]))]
+        clock = np.interp(_ends(end), np.r_[0, marks, end], np.r_[0, times, seconds])
+        return [*map(_rounded, clock)]
 
     def _series(self, key: str) -> tuple[Steps, Array]:
         get = attrgetter(f"value{self._keys.index(key)}")

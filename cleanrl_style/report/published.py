@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cleanrl_style.report.results import Result
 from cleanrl_style.report.statistics import Array
-from cleanrl_style.report.study import MOST_DRAWN, Study, env_options
+from cleanrl_style.report.study import MOST_DRAWN, Study
 from cleanrl_style.wrappers.errors import UserError
 
 DEFAULT_AGENTS = ("DQN", "C51", "Rainbow")
@@ -35,7 +36,8 @@ DOPAMINE = Source(
     "sticky",
     "google/dopamine, Apache-2.0",
     "the mean training return of the 250,000 steps before it",
-    "Dopamine's Rainbow is C51 with 3-step returns and prioritized replay, and its QR-DQN has both too.",
+    "Dopamine's Rainbow is only C51 with 3-step returns and prioritized replay. Its QR-DQN has "
+    "both too.",
 )
 SOURCES = {
     "dopamine": DOPAMINE,
@@ -104,7 +106,7 @@ def find_published(study: Study, names: Sequence[str] = ()) -> Published:
     ends = {
         env: study.steps(env)
         for env, cell in study.cells.items()
-        if any(all(run.protocol and not env_options(run) for run in runs) for runs in cell.values())
+        if any(all(map(_plays_the_standard_game, runs)) for runs in cell.values())
     }
     published = Published()
     for source, agent in chosen:
@@ -135,6 +137,10 @@ def find_published(study: Study, names: Sequence[str] = ()) -> Published:
     }
     published.notes += [f"{text}: {', '.join(envs)}." for text, envs in reasons.items() if envs]
     return published
+
+
+def _plays_the_standard_game(run: Result) -> bool:
+    return bool(run.protocol) and not run.hyperparameters["env_options"]
 
 
 def _read(protocol: str) -> dict[tuple[str, str], dict[str, Points]]:

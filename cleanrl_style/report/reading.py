@@ -27,7 +27,7 @@ class Config(msgspec.Struct):
     operational_args: list[str]
     hardware: dict[str, Any]
     earlier_totals: list[int] = []
-    given: list[str] = []
+    given: list[str] | None = None
     inexact_resumes: list[Resume] = []
 
 
@@ -154,7 +154,7 @@ def _read(folder: RunFolder, name: str, metrics: Sequence[str]) -> Iterator[Resu
             hyperparameters=hyperparameters,
             returns=returns,
             seconds=log.clock(end, ending.seconds),
-            given=sorted(hyperparameters.keys() & config.given),
+            given=sorted(hyperparameters.keys() & (config.given or [])),
             diverged=ending.cause,
             evaluations=log.evaluations(before=end if ending.eval_returns else end + 1),
             metrics=log.metrics(end, args.num_envs),
@@ -162,8 +162,8 @@ def _read(folder: RunFolder, name: str, metrics: Sequence[str]) -> Iterator[Resu
         if log.is_cut:
             yield Problem(name, "counted, without the cut last line of its metrics.jsonl")
         for resume in config.inexact_resumes:
-            text = f"counted, but it resumed at step {resume.step:,} with an empty buffer"
-            yield Problem(name, f"{text}: {resume.cause}")
+            text = f"counted, but its resume at step {resume.step:,} was inexact"
+            yield Problem(name, f"{text}, and refilled any buffer: {resume.cause}")
     except (UserError, OSError, ValueError, SyntaxError) as error:
         if isinstance(error, OSError):
             error = ValueError(f"{Path(error.filename or '').name}: {error.strerror}")

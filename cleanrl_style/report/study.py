@@ -56,10 +56,6 @@ def planned_steps(run: Result) -> int:
     return total if run.diverged else run.steps
 
 
-def env_options(run: Result) -> dict[str, str]:
-    return dict(option.partition("=")[::2] for option in run.hyperparameters["env_options"])
-
-
 def first_returns(runs: list[Result]) -> list[float]:
     return [x for run in runs for x in [x for x in run.returns if x is not None][:1]]
 
@@ -104,11 +100,11 @@ def make_study(
 
 
 def _complete(run: Result) -> Result:
-    """Another mode or difficulty is another game, with no human or published score."""
+    """A changed Atari game is an environment of its own, with no human or published score."""
     absent = {key: value for key, value in ABSENT.items() if key not in run.hyperparameters}
     run = replace(run, hyperparameters=run.hyperparameters | absent)
-    options = env_options(run) if run.protocol else {}
-    changes = [f"{k}={options[k]}" for k in ("mode", "difficulty") if options.get(k, "0") != "0"]
+    options = run.hyperparameters["env_options"] if run.protocol else []
+    changes = [option for option in options if not option.startswith("full_action_space=")]
     return replace(run, env_id=f"{run.env_id} ({', '.join(changes)})") if changes else run
 
 

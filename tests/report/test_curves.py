@@ -53,13 +53,6 @@ def test_a_seed_with_no_episode_does_not_blank_the_others():
     assert seed_curves(found.runs, training(found))[1][:, -1].tolist() == [100]
 
 
-@pytest.mark.parametrize(("options", "frames"), [([], 4000), (["frame_skip=5"], 5000)])
-def test_frames_follow_the_frame_skip(options, frames):
-    fake_run("runs/a", env_id="Pong-v5", protocol="sticky", env_options=options)
-    found = study()
-    assert seed_curves(found.runs, training(found), "frames")[0][-1] == frames
-
-
 def test_smoothing_spreads_a_spike_and_moves_no_trend():
     spike, line = np.array([[0, 0, 0, 12, 0, 0, 0.0]]), np.arange(7.0)[None]
     assert smoothed(spike, 1).tolist() == spike.tolist()

@@ -31,8 +31,8 @@ def test_one_seed_of_five_diverges(capsys):
     ]
     assert r"\dagger" in Path("report/games.tex").read_text().splitlines()[-3]
     found = study("report/results.jsonl")
-    for axis in ("steps", "seconds"):
-        _, curves = seed_curves(found.runs, training(found), axis)
+    for timed in (False, True):
+        _, curves = seed_curves(found.runs, training(found), timed)
         assert curves.mean(0)[[0, 24, -1]].tolist() == pytest.approx([2, 42, 82])
 
 
@@ -101,7 +101,8 @@ def test_a_run_that_left_its_loop_early_is_finished():
 
 
 def test_an_inexact_resume_counts_and_is_named():
-    fake_run("runs/a", 3, config={"inexact_resumes": [{"step": 400, "cause": "other frames"}]})
+    resumes = [{"step": 400, "cause": "other frames"}]
+    fake_run("runs/a", 3, config={"inexact_resumes": resumes, "given": None})
     found = study()
     assert scores(found) == [3]
-    assert "resumed at step 400 with an empty buffer: other frames" in found.problems[0].text
+    assert "step 400 was inexact, and refilled any buffer: other frames" in found.problems[0].text

@@ -56,7 +56,7 @@ def test_wall_clock_comes_from_the_cumulative_speed():
 def test_by_wall_clock_a_quicker_seed_keeps_its_last_return():
     fake_run("runs/a", 100, seconds=10)
     fake_run("runs/b", 100, seconds=20, seed=2)
-    x, curves = seed_curves(study().runs, training(study()), "seconds")
+    x, curves = seed_curves(study().runs, training(study()), timed=True)
     assert (x[24], *curves[:, 24]) == (10, 100, 50)
     assert (x[-1], *curves[:, -1]) == (20, 100, 100)
 
