@@ -1,7 +1,6 @@
-"""EnvPool's tasks, and the two Atari protocols."""
+"""EnvPool's tasks."""
 
 import itertools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,29 +9,20 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from cleanrl_style.wrappers.actions import Actions
-from cleanrl_style.wrappers.egl import INSTALL_EGL, load_egl
+from cleanrl_style.wrappers.catalog import JOINT_DISCRETE, envpool_spec, family, make_pool
+from cleanrl_style.wrappers.egl import INSTALL_EGL, load_egl, needs_egl
 from cleanrl_style.wrappers.envs import Envs, Outcome
-from cleanrl_style.wrappers.errors import UserError
-from cleanrl_style.wrappers.observations import Observations, is_shifted
-from cleanrl_style.wrappers.tasks import JOINT_DISCRETE, Task
+from cleanrl_style.wrappers.observations import Observations
+from cleanrl_style.wrappers.tasks import Task
 
 PROTOCOLS: dict[str | None, dict[str, Any]] = {
-    "classic": {"episodic_life": True, "noop_max": 30, "use_fire_reset": True},
+    "classic": {"noop_max": 30, "use_fire_reset": True},
     # EnvPool needs one frame to have a picture at all, and crashes on noop_max=0.
     "sticky": {"repeat_action_probability": 0.25, "noop_max": 1, "use_fire_reset": False},
     None: {},
 }
-
-
-def envpool_spec(task: Task, **options: Any) -> Any:
-    load_egl()
-    import envpool
-
-    warnings.filterwarnings("ignore", message=".*precision lowered")  # of EnvPool's own bounds
-    try:
-        return envpool.make_spec(JOINT_DISCRETE.get(task.env_id, task.env_id), **options)
-    except ImportError as error:  # some families need a system library
-        raise UserError(f"cannot make --env-id {task.env_id}: {error}") from error
+# Families whose time limit only counts steps. In others it may also set rewards or goals.
+PLAIN_LIMITS = ("box2d", "classic_control", "mujoco.gym", "toy_text")
 
 
 class EnvPoolEnvs(Envs):
@@ -44,39 +34,39 @@ class EnvPoolEnvs(Envs):
         threads: int,
         render: bool,
     ) -> None:
-        load_egl()
-        import envpool
-        from envpool.registration import registry
-
         super().__init__(task, len(seeds))
-        env_id = JOINT_DISCRETE.get(task.env_id, task.env_id)
-        options = dict(PROTOCOLS[task.protocol])
-        if task.max_episode_steps:
-            options["max_episode_steps"] = task.max_episode_steps
-        spec = envpool_spec(task, **options)
-        observation_space = spec.gymnasium_observation_space
+        options = task.keywords | PROTOCOLS[task.protocol]
+        if task.protocol == "classic" and task.rules == 1:
+            options["episodic_life"] = True
+        # We count a given limit too, as some tasks, such as CliffWalking, ignore it.
+        self._cut_at = options.get("max_episode_steps")
+        if task.rules > 1 and family(task.env_id) in PLAIN_LIMITS:
+            # EnvPool hides a true end that falls on its limit, so it must never reach that.
+            self._cut_at = self._cut_at or _time_limit(envpool_spec(task.env_id))
+            if self._cut_at:
+                options["max_episode_steps"] = self._cut_at + 1
+        self._pool = make_pool(
+            task.env_id,
+            seeds,
+            num_threads=min(threads, len(seeds)),
+            render_mode="rgb_array" if render else None,
+            **options,
+        )
+        spec = self._pool.spec
+        self.time_limit = self._cut_at or _time_limit(spec)
         action_space = spec.gymnasium_action_space
-        if spec.config.max_num_players != 1:
-            raise UserError(f"{env_id} has several players, and these agents play alone")
-        self._mujoco = registry.specs[env_id][0].startswith("envpool.mujoco")
         self._torques = None
         if task.env_id in JOINT_DISCRETE:
             self._torques = np.array(
                 [*itertools.product((-1.0, 0, 1), repeat=action_space.shape[0])]
             )
             action_space = spaces.Discrete(len(self._torques))
-        self.observations = Observations(observation_space, stack=4 if task.protocol else 1)
+        stack = 4 if task.protocol else 1
+        self.observations = Observations(spec.gymnasium_observation_space, stack, task.rules)
         self.actions = actions(action_space)
-        limit = spec.config.max_episode_steps
-        self.time_limit = limit if limit < np.iinfo(np.int32).max else None
-        self._pool = envpool.make_gymnasium(
-            env_id,
-            num_envs=len(seeds),
-            seed=seeds,
-            num_threads=min(threads, len(seeds)),
-            render_mode="rgb_array" if render else None,
-            **options,
-        )
+        self._start()
+
+    def _start(self) -> None:
         self.obs = self.observations.encode(self._pool.reset()[0])
 
     def _send(self, action: NDArray[Any]) -> None:
@@ -86,39 +76,34 @@ class EnvPoolEnvs(Envs):
     def _recv(self) -> Outcome:
         raw_obs, reward, terminated, truncated, info = self._pool.recv()
         del info["players"]
-        obs = next_obs = self.observations.encode(raw_obs)
-        game_over = done = terminated | truncated
+        encode = self.observations.encode
+        obs = next_obs = encode(raw_obs)
+        done = ended = terminated | truncated
+        if self._cut_at:
+            done = ended | (self.lengths >= self._cut_at - 1)
         if done.any():
-            # EnvPool resets on the next step and ignores its action, so take that step now.
-            # reset(ids) would restart the whole game after a lost life.
             obs = next_obs.copy()
-            obs[done] = self.observations.encode(
-                self._pool.step(self._action[done], self.ids[done])[0]
-            )
-            if self.task.protocol:
-                # A game that ends on the time limit is reported as truncated only.
-                ended = info["terminated"].astype(bool)
-                terminated, game_over = terminated | ended, truncated | ended
-                # One that ends in the no-ops after a lost life shows only in its refilled stack.
-                for row in (done & ~game_over).nonzero()[0]:
-                    game_over[row] = not is_shifted(next_obs[row], obs[row])
-        # Some tasks, such as CliffWalking, ignore the time limit that they are given.
-        if not self.task.protocol and (limit := self.task.max_episode_steps):
-            overdue = ~done & (self.lengths + 1 >= limit)
-            if overdue.any():
-                obs = obs.copy()
-                obs[overdue] = self.observations.encode(self._pool.reset(self.ids[overdue])[0])
-                done, game_over = done | overdue, game_over | overdue
-        return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, game_over, info)
+            if ended.any():
+                # EnvPool resets on the next step and ignores its action, so take that step now.
+                obs[ended] = encode(self._pool.step(self._action[ended], self.ids[ended])[0])
+            if (cut := done & ~ended).any():
+                obs[cut] = encode(self._pool.reset(self.ids[cut])[0])
+        return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, done, info)
 
     def render(self) -> NDArray[np.uint8]:
-        if self._mujoco and (obstacle := load_egl()):
+        through_egl = needs_egl() and family(self.task.env_id).startswith("mujoco")
+        if through_egl and (obstacle := load_egl()):
             raise RuntimeError(obstacle)
         try:
             picture: NDArray[np.uint8] = self._pool.render(self.ids[:1])[0]
         except RuntimeError as error:  # EGL without a driver, or a task that has no picture
-            raise RuntimeError(f"{error}. {INSTALL_EGL}" if self._mujoco else error) from None
+            raise RuntimeError(f"{error}. {INSTALL_EGL}" if through_egl else error) from None
         return picture
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _time_limit(spec: Any) -> int | None:
+    limit: int = spec.config.max_episode_steps
+    return limit if limit < np.iinfo(np.int32).max else None

@@ -52,6 +52,8 @@ class Outcome(NamedTuple):
     obs: NDArray[Any]
     game_over: NDArray[np.bool_]
     info: Mapping[str, NDArray[Any]]
+    scores: Mapping[int, float] = {}
+    """By row, the scores of finished games that are not the sum of their rewards."""
 
 
 class Envs(ABC):
@@ -83,14 +85,14 @@ class Envs(ABC):
         if self._sent is None:
             raise UserError("recv() was called with no send() before it")
         action, self._sent = self._sent, None
-        reward, next_obs, terminated, done, self.obs, game_over, info = self._recv()
+        reward, next_obs, terminated, done, self.obs, game_over, info, scores = self._recv()
         if not np.isfinite(reward).all():
             raise UserError("the environment returned a non-finite reward")
         self.scores += reward
         self.lengths += 1
         episodes = []
-        for row in game_over.nonzero()[0]:
-            score, length = float(self.scores[row]), int(self.lengths[row])
+        for row in game_over.nonzero()[0].tolist():
+            score, length = float(scores.get(row, self.scores[row])), int(self.lengths[row])
             episodes.append(Episode(int(self.ids[row]), score, length))
             self.scores[row] = self.lengths[row] = 0
         clipped = np.sign(reward) if self.task.protocol else reward.copy()

@@ -9,11 +9,13 @@ import numpy as np
 from gymnasium import Space
 
 from cleanrl_style.wrappers.actions import Actions, Choice
-from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs, envpool_spec
+from cleanrl_style.wrappers.atari_envs import AtariEnvs
+from cleanrl_style.wrappers.catalog import envpool_spec
+from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.gymnasium_envs import GymnasiumEnvs, make_gymnasium_env
-from cleanrl_style.wrappers.observations import Observations
+from cleanrl_style.wrappers.observations import holds_images
 from cleanrl_style.wrappers.tasks import Task
 
 MAX_ENVS = 1024
@@ -45,11 +47,11 @@ def make_envs(
     seeds = env_seeds(seed, stream, num_envs)
     if task.is_gymnasium:
         return GymnasiumEnvs(task, seeds, actions, lambda: make_gymnasium_env(task, render))
-    return EnvPoolEnvs(task, seeds, actions, threads, render)
+    return (AtariEnvs if task.protocol else EnvPoolEnvs)(task, seeds, actions, threads, render)
 
 
 def has_images(task: Task) -> bool:
     if task.is_gymnasium:
         with closing(make_gymnasium_env(task)) as env:
-            return Observations(env.observation_space).is_image
-    return Observations(envpool_spec(task).gymnasium_observation_space).is_image
+            return holds_images(env.observation_space, task.rules)
+    return holds_images(envpool_spec(task.env_id).gymnasium_observation_space, task.rules)

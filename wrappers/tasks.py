@@ -4,18 +4,16 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from cleanrl_style.wrappers.egl import load_egl
+from cleanrl_style.wrappers.catalog import JOINT_DISCRETE, family, ignores_its_seed, import_envpool
 from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.options import for_envpool, for_gymnasium, keywords
 
 Protocol = Literal["classic", "sticky"]
 
 # Rises when a release changes what an agent sees or scores. A run keeps the rules it began with.
 RULES = 2
-
-# Continuous tasks offered as one categorical over three torques a joint.
-JOINT_DISCRETE = {"BipedalWalkerDiscrete-v3": "BipedalWalker-v3"}
 
 _ATARI_100K = """Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand
     CrazyClimber DemonAttack Freeway Frostbite Gopher Hero Jamesbond Kangaroo Krull KungFuMaster
@@ -49,6 +47,12 @@ class Task:
     def is_gymnasium(self) -> bool:
         return ":" in self.env_id
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What the environment is made with."""
+        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        return keywords(self.options) | limit
+
 
 def resolve_task(
     env_id: str, protocol: Protocol | None = None, options: Sequence[str] = (), rules: int = RULES
@@ -68,18 +72,22 @@ def resolve_task(
                 )
             name, protocol = typed[4:], "sticky"
         name = _envpool_id(re.sub("NoFrameskip-v4$", "-v5", name, flags=re.IGNORECASE), typed)
-        if _is_atari(name):
-            return Task(name, protocol or "classic", options=tuple(options), rules=rules)
+        if family(name) == "atari":
+            return Task(name, protocol or "classic", None, for_envpool(name, options), rules)
     if protocol == "sticky":
         raise UserError(f"--protocol sticky is for EnvPool's Atari games, and {typed} is not one")
-    return Task(name, options=tuple(options), rules=rules)
+    if ":" in typed:
+        return Task(name, options=for_gymnasium(name, options), rules=rules)
+    if rules > 1 and ignores_its_seed(name):
+        raise UserError(
+            f"this EnvPool's {name} ignores its seed, so it lacks the original task's randomness. "
+            "Install the original, and give it as module:Name-v0"
+        )
+    return Task(name, options=for_envpool(name, options), rules=rules)
 
 
 def _envpool_id(name: str, typed: str) -> str:
-    load_egl()
-    import envpool  # takes over a second, which --help should not pay
-
-    ids: list[str] = [*envpool.list_all_envs(), *JOINT_DISCRETE]
+    ids: list[str] = [*import_envpool().list_all_envs(), *JOINT_DISCRETE]
     by_lower_case = {known.lower(): known for known in ids}
     if name in ids:
         return name
@@ -90,9 +98,3 @@ def _envpool_id(name: str, typed: str) -> str:
     raise UserError(
         f"unknown --env-id {typed!r}.{hint} For a Gymnasium environment, write module:MyEnv-v0"
     )
-
-
-def _is_atari(env_id: str) -> bool:
-    from envpool.registration import registry
-
-    return env_id in registry.specs and registry.specs[env_id][0] == "envpool.atari"

@@ -5,6 +5,7 @@ import random
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, RecordEpisodeStatistics, TransformReward
 
 
 class Table(gymnasium.Env):
@@ -150,6 +151,48 @@ class Pictures(gymnasium.Env):
         return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
 
 
+class Showing(gymnasium.Env):
+    """Shows `shown`, which lies in `space`."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space, shown):
+        self.observation_space, self.shown = space, shown
+
+    def reset(self, *, seed=None, options=None):
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, 0, False, False, {}
+
+
+class TwoStepLives(gymnasium.Wrapper):
+    """Ends an episode every second step. As on Atari, its reset takes a step of the same game."""
+
+    over = True
+
+    def reset(self, **options):
+        self.steps = 0
+        if not self.over:
+            obs, _, self.over, _, info = self.env.step(0)
+        if self.over:
+            (obs, info), self.over = self.env.reset(**options), False
+        return obs, info
+
+    def step(self, action):
+        obs, reward, self.over, truncated, info = self.env.step(action)
+        self.steps += 1
+        return obs, reward, self.over or self.steps == 2, truncated, info
+
+
+def shaped():
+    return TransformReward(RecordEpisodeStatistics(Corridor()), lambda reward: -10 * reward)
+
+
+def lives(length=7):
+    return TwoStepLives(RecordEpisodeStatistics(Lasting(length)))
+
+
 def register(name, cls, time_limit=None, **kwargs):
     gymnasium.register(
         f"{name}-v0", cls, max_episode_steps=time_limit, disable_env_checker=True, kwargs=kwargs
@@ -163,3 +206,6 @@ register("Unlimited", Endless)
 register("Counter", Counter, time_limit=2)
 register("Pictures", Pictures, time_limit=5)
 register("TinyPictures", Pictures, time_limit=5, height=8, width=8)
+register("StackedPictures", lambda: FrameStackObservation(Pictures(), 4), time_limit=5)
+register("Shaped", shaped)
+register("Lives", lives)

@@ -1,23 +1,13 @@
 import gymnasium
 import numpy as np
 import pytest
+from playing import episodes, play
 from support import refused
 
 from cleanrl_style.wrappers.actions import Continuous
 from cleanrl_style.wrappers.envs import Episode
 from cleanrl_style.wrappers.make import make_envs
 from cleanrl_style.wrappers.tasks import Task
-
-
-def play(envs, turns, action=None):
-    generator = np.random.default_rng(0)
-    for _ in range(turns):
-        random = envs.actions.random(generator, envs.num_envs)
-        yield envs.step(random if action is None else np.full_like(random, action))
-
-
-def episodes(steps):
-    return [episode for step in steps for episode in step.episodes]
 
 
 def test_a_time_limit_keeps_its_last_observation_and_is_no_termination():
@@ -66,63 +56,6 @@ def test_a_time_limit_that_envpool_ignores_still_resets():
     assert [step.obs.argmax() for step in steps] == [24, 36, 24]
 
 
-def test_five_lives_make_one_episode():
-    steps = list(play(make_envs(Task("Breakout-v5", "classic"), 1, seed=1), 400))
-    game = episodes(steps)[0]
-    lives = [turn for turn, step in enumerate(steps[: game.length]) if step.terminated]
-    assert len(lives) == 5 and lives[-1] == game.length - 1
-    assert game.score == sum(step.reward.item() for step in steps[: game.length]) > 0
-
-
-def test_rewards_are_clipped_for_learning_and_raw_in_the_score():
-    steps = list(play(make_envs(Task("SpaceInvaders-v5", "classic", 200), 1, seed=1), 200))
-    rewards = [step.reward.item() for step in steps]
-    assert set(rewards) == {0, 1}
-    assert episodes(steps)[0].score >= 5 * sum(rewards)
-
-
-def test_five_four_point_bricks_in_five_lives_score_twenty(monkeypatch):
-    envs = make_envs(Task("Breakout-v5", "classic"), 1, seed=1)
-    recv = envs._recv
-
-    def a_brick_a_life():
-        outcome = recv()
-        return outcome._replace(reward=4.0 * outcome.terminated)
-
-    monkeypatch.setattr(envs, "_recv", a_brick_a_life)
-    assert [episode.score for episode in episodes(play(envs, 300, action=1))][:2] == [20, 20]
-
-
-def test_sticky_has_no_episodic_lives():
-    steps = list(play(make_envs(Task("Breakout-v5", "sticky"), 1, seed=1), 300, action=1))
-    assert sum(step.terminated.item() for step in steps) == len(episodes(steps)) > 0
-
-
-@pytest.mark.parametrize("protocol", ["classic", "sticky"])
-def test_an_atari_time_limit_ends_the_game_and_bootstraps(protocol):
-    steps = list(play(make_envs(Task("Breakout-v5", protocol, 10), 1, seed=1), 20, action=0))
-    assert episodes(steps) == [Episode(0, 0, 10)] * 2
-    assert not any(step.terminated for step in steps)
-
-
-def test_a_game_over_on_the_time_limit_is_a_termination():
-    def run(limit, turns):
-        return list(play(make_envs(Task("Breakout-v5", "sticky", limit), 1, 1), turns, action=1))
-
-    length = episodes(run(None, 200))[0].length
-    assert run(length, length)[-1].terminated
-
-
-@pytest.mark.parametrize(
-    ("protocol", "expected"), [("classic", (0, True, 30)), ("sticky", (0.25, False, 1))]
-)
-def test_protocols(protocol, expected):
-    config = make_envs(Task("Pong-v5", protocol), 1, seed=1)._pool.config
-    names = ("repeat_action_probability", "episodic_life", "noop_max")
-    assert tuple(config[name] for name in names) == expected
-    assert (config["frame_skip"], config["max_episode_steps"]) == (4, 27_000)
-
-
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "gymnasium:CartPole-v1"])
 def test_dropping_environments_leaves_the_others_alone(env_id):
     whole, part = (make_envs(Task(env_id), 4, seed=1, threads=2) for _ in range(2))
@@ -132,22 +65,6 @@ def test_dropping_environments_leaves_the_others_alone(env_id):
         kept = part.step(step.action[rows])
         np.testing.assert_array_equal(kept.obs, step.obs[rows])
         assert kept.episodes == [episode for episode in step.episodes if rows[episode.env]]
-
-
-@pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Taxi-v3", "toy_envs:Chain-v0"])
-def test_discrete_observations_are_one_hot(env_id):
-    for step in play(make_envs(Task(env_id), 4, seed=1), 50):
-        assert step.obs.dtype == np.float32 and (step.obs.sum(1) == 1).all()
-
-
-def test_dictionaries_are_flattened_and_actions_keep_their_offset():
-    step = make_envs(Task("toy_envs:Echo-v0"), 2, seed=1).step(np.array([0, 2]))
-    assert step.obs.tolist() == [[-1, 0, 1], [1, 0, 1]]
-
-
-def test_images_come_channels_first():
-    envs = make_envs(Task("toy_envs:Pictures-v0"), 2, seed=1)
-    assert (envs.obs.shape, envs.obs.dtype) == ((2, 3, 42, 39), np.uint8)
 
 
 def test_discrete_bipedal_walker_has_81_actions():
@@ -179,7 +96,7 @@ def test_a_non_finite_reward_is_refused():
 
 
 def test_a_step_has_its_raw_reward_and_the_info_from_before_the_reset():
-    steps = list(play(make_envs(Task("SpaceInvaders-v5", "classic", 200), 2, seed=1), 200))
+    steps = list(play(make_envs(Task("SpaceInvaders-v5", "sticky", 200), 2, seed=1), 200))
     assert sum(step.raw_reward for step in steps).tolist() == [e.score for e in episodes(steps)]
     assert steps[-1].info["elapsed_step"].tolist() == [200, 200]
     assert all(len(column) == 2 for column in steps[-1].info.values())
@@ -190,6 +107,41 @@ def test_gymnasiums_info_has_a_row_an_environment():
     assert {key: column.tolist() for key, column in step.info.items()} == {"moved": [1, 0, -1]}
 
 
-def test_observations_name_themselves():
-    assert str(make_envs(Task("Pong-v5", "sticky"), 1, seed=1).observations) == "4×84×84 images"
-    assert str(make_envs(Task("CartPole-v1"), 1, seed=1).observations) == "vectors of 4"
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1", "LunarLander-v3"])
+def test_a_true_end_on_the_time_limit_is_a_termination(env_id):
+    def run(limit, turns, rules=2):
+        return list(play(make_envs(Task(env_id, None, limit, rules=rules), 1, 1), turns))
+
+    length = episodes(run(None, 200))[0].length
+    assert run(length, length)[-1].terminated
+    assert not run(length, length, rules=1)[-1].terminated
+    early = run(length - 1, length - 1)[-1]
+    assert early.done and not early.terminated
+
+
+def test_a_shaped_reward_is_learned_and_the_recorded_one_is_the_score():
+    steps = list(play(make_envs(Task("toy_envs:Shaped-v0"), 2, seed=1), 6))
+    assert [step.reward[0] for step in steps] == [-10, -20, -40] * 2
+    assert [episode.score for episode in episodes(steps)] == [7] * 4
+    stored = make_envs(Task("toy_envs:Shaped-v0", rules=1), 1, seed=1)
+    assert episodes(play(stored, 3)) == [Episode(0, -70, 3)]
+
+
+@pytest.mark.parametrize(
+    ("length", "limit", "game"),
+    [
+        (7, None, Episode(0, 7, 5)),  # two of its seven points fall in the wrapper's resets
+        (6, None, Episode(0, 6, 4)),  # and here so does its end
+        (7, 1, Episode(0, 1, 1)),  # a time limit that the wrapper does not see
+    ],
+)
+def test_a_life_loss_wrapper_does_not_split_the_score(length, limit, game):
+    task = Task("toy_envs:Lives-v0", None, limit, (f"length={length}",))
+    first, *_ = episodes(play(make_envs(task, 1, seed=1), game.length))
+    assert first == game
+
+
+def test_a_game_cut_above_a_life_loss_wrapper_starts_afresh():
+    envs = make_envs(Task("toy_envs:Lives-v0", None, 1), 1, seed=1)
+    # The second game has the point of the wrapper's reset, and nothing of the first.
+    assert [episode.score for episode in episodes(play(envs, 2))] == [1, 2]

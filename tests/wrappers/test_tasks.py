@@ -47,7 +47,10 @@ def test_refusals(typed, protocol, message):
         ("toy_envs:Chian-v0", "Chian"),
         ("toy_envs:a:b", "cannot make"),
         ("TicTacToe-v1", "several players"),
-        ("MiniGrid-Empty-5x5-v0", "observations must be"),
+        ("myoHandReachRandom-v0", "ignores its seed"),
+        ("MyoSuite/myoChallengeBaodingP2-v1", "ignores its seed"),
+        ("TwoWay-v0", "ignores its seed"),
+        ("Tetris-v0", "ignores its seed"),
     ],
 )
 def test_a_task_that_cannot_be_played_is_refused(env_id, message):
@@ -55,11 +58,22 @@ def test_a_task_that_cannot_be_played_is_refused(env_id, message):
         make_envs(resolve_task(env_id), 1, seed=1)
 
 
+@pytest.mark.parametrize(
+    "env_id", ["myoHandReachFixed-v0", "CliffWalking-v0", "Highway-v0", "Game2048-v1"]
+)
+def test_tasks_that_are_seeded_or_deterministic_by_design_are_taken(env_id):
+    assert resolve_task(env_id) == Task(env_id)
+
+
+def test_a_stored_run_of_a_task_that_ignores_its_seed_still_opens():
+    assert resolve_task("TwoWay-v0", rules=1) == Task("TwoWay-v0", rules=1)
+
+
 def test_a_missing_system_library_is_named(monkeypatch):
-    def make_spec(_):
+    def make(*_, **__):
         raise ImportError("needs Qt 5")
 
-    monkeypatch.setattr(envpool, "make_spec", make_spec)
+    monkeypatch.setattr(envpool, "make_gymnasium", make)
     with refused("BigfishEasy-v0: needs Qt 5"):
         make_envs(resolve_task("BigfishEasy-v0"), 1, seed=1)
 
