@@ -30,6 +30,8 @@ WHOLE_NUMBERS = {
     "start_level": range(1_000_000_001),
 }
 OPEN_FAMILIES = ("box2d", "classic_control", "mujoco.gym", "procgen", "toy_text")
+# Pusher and Reacher draw goals until one fits these, which may be never.
+MAY_HANG = ("cylinder_", "reset_goal_scale")
 NOT_OF_THE_TASK = ("gym_reset_return_info", "reward_threshold", "render_mode", "id")
 
 
@@ -50,6 +52,7 @@ def for_envpool(env_id: str, typed: Sequence[str]) -> tuple[str, ...]:
     else:
         kinds = (bool, float) if family(env_id) in OPEN_FAMILIES else ()
         offered = [key for key in config if key in choices or type(config[key]) in kinds]
+        offered = [key for key in offered if not key.startswith(MAY_HANG)]
     defaults = {key: config[key] for key in offered if key not in NOT_OF_THE_TASK}
     given = _read(env_id, typed, defaults, defaults)
     for key, value in given.items():

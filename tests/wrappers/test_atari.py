@@ -172,8 +172,9 @@ def test_a_real_rollover_pays_its_points(game, addresses, most):
     list(play(envs, 130))  # past the opening tune
     for address in addresses:
         emulator.setRAM(address - 128, 0x99)
-    assert min(step.raw_reward.item() for step in play(envs, 300)) == 0
-    assert decimal(emulator.getRAM(), *addresses) < 5000 and envs.scores.item() > most
+    steps = list(play(envs, 330))
+    assert min(step.raw_reward.item() for step in steps) == 0
+    assert most < episodes(steps)[0].score < most + 1000
 
 
 def test_true_penalties_stay():

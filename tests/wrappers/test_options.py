@@ -52,6 +52,7 @@ def test_options_have_one_spelling(env_id, typed, stored):
         ("CartPole-v1", "max_episode_steps=0", "from 1 to"),
         ("Hopper-v5", "frame_skip=0", "from 1 to 100"),
         ("Hopper-v5", "xml_file=none.xml", "cannot set xml_file"),
+        ("Reacher-v5", "reset_goal_scale=0", "cannot set reset_goal_scale"),
         ("Hopper-v5", "healthy_reward=inf", "a finite number"),
         ("gymnasium:Pendulum-v1", "gravity=1", "Its options are g, max_episode_steps"),
         ("gymnasium:Pendulum-v1", "render_mode=human", "cannot set render_mode"),
