@@ -1,11 +1,20 @@
 """Everything that the agent scripts share and no paper would state."""
 
 import os
+import re
 import signal
 import sys
+from importlib import import_module
 from types import TracebackType
+from typing import TYPE_CHECKING, Any
 
-from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.errors import Diverged, UserError
+
+if TYPE_CHECKING:
+    from cleanrl_style.runtime.in_python import train
+    from cleanrl_style.runtime.loading import load
+
+__all__ = ["Diverged", "UserError", "load", "train"]
 
 # OpenMP reads this once, as torch loads, which is why the scripts import this package first.
 # By default its idle threads spin for milliseconds: they starve the emulators, and any other
@@ -13,6 +22,13 @@ from cleanrl_style.wrappers.errors import UserError
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _show_traceback = sys.excepthook
+
+
+def __getattr__(name: str) -> Any:
+    """These two bring in torch, which reports and --help should not wait for."""
+    if module := {"train": "in_python", "load": "loading"}.get(name):
+        return getattr(import_module(f"cleanrl_style.runtime.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _end_in_one_line(
@@ -28,6 +44,9 @@ def _end_in_one_line(
         sys.exit(128 + signal.SIGINT)
     elif isinstance(error, UserError):
         print(f"error: {error}", file=sys.stderr)
+    elif isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
+        detail = str(error).partition("\n")[0]
+        print(f"error: out of memory. Lower --batch-size or a size. {detail}", file=sys.stderr)
     else:
         _show_traceback(kind, error, traceback)
 

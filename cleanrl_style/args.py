@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from gymnasium import Space
-from tyro.conf import Suppress
 
 from cleanrl_style.wrappers.actions import Actions, Choice
 from cleanrl_style.wrappers.make import MAX_ENVS
@@ -42,7 +41,7 @@ SEED_RULE = between(0, 2**32 - 1)
 Threads = Annotated[int, between(0, 1024)]
 Encoder = Literal["nature", "small", "impala"]
 
-PRESET_COLUMNS = ("paper, Atari", "paper, vectors", "quick, Atari", "quick, vectors")
+PRESET_COLUMNS = ("paper on images", "paper on vectors", "quick on images", "quick on vectors")
 
 
 def preset(paper_atari: T, paper_vectors: T, quick_atari: T, quick_vectors: T) -> T:
@@ -56,22 +55,45 @@ def operational(default: T) -> T:
     return field(default=default, metadata={"operational": True})
 
 
+# The first flag of each group in --help.
+GROUP_STARTS = {
+    "env_id": "The run",
+    "total_timesteps": "Learning",
+    "buffer_size": "Replay",
+    "encoder": "Networks",
+    "eval_episodes": "Evaluating and saving",
+    "log_frequency": "Logging and video",
+    "cuda": "Hardware",
+}
+
+
+class _Resolving(type):
+    def __call__(cls: Any, **given: Any) -> Any:
+        """`Args(...)` fills in what is left out exactly as the command line does."""
+        from cleanrl_style.runtime.settings import resolve
+
+        return type.__call__(cls, **resolve(cls, given))
+
+
 @dataclass(kw_only=True)
-class BaseArgs:
+class BaseArgs(metaclass=_Resolving):
     """The flags of every agent, with a replay buffer or without."""
 
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {}
     """What `--preset quick` changes for particular environment ids."""
 
+    left_out: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """No flag: the values that were filled in, and not given."""
+
     env_id: str = "Breakout-v5"
     """an EnvPool id, or module:MyEnv-v0 for a Gymnasium environment"""
     preset: Literal["paper", "quick"] = "paper"
-    """the published settings, or ones that learn in minutes on a CPU"""
+    """settings for full-length runs, or ones that learn in minutes on a CPU"""
     protocol: Protocol | None = None
     """Atari only. classic (the default): no-op starts, episodic lives. sticky: sticky actions"""
     env_options: tuple[str, ...] = ()
     """KEY=VALUE for EnvPool or Gymnasium, such as full_action_space=true mode=1"""
-    env_rules: Suppress[int] = RULES
+    env_rules: int = RULES
     """which release's rules the environments follow; a stored run keeps its own"""
     seed: Annotated[int, SEED_RULE] = 1
     """seeds the networks, exploration, sampling and every environment"""
@@ -79,6 +101,8 @@ class BaseArgs:
     """names the run (default: the script's name)"""
     run_dir: str = operational("")
     """the run's folder; the same one again resumes (default: a new one under runs/)"""
+    init_from: str | None = None
+    """start from the weights in this run's folder, or in one of its snapshots"""
 
     total_timesteps: Count
     """agent steps, summed over environments; a larger value extends a run"""
@@ -102,13 +126,17 @@ class BaseArgs:
     """normalize the hidden layers of value networks"""
 
     eval_episodes: Annotated[int, between(0, 100_000)] = operational(10)
-    """whole episodes in the final evaluation; 0 skips it"""
-    log_frequency: Count = operational(1000)
-    """steps per row of losses and speed"""
+    """whole episodes in each evaluation; 0 skips the final one"""
+    eval_frequency: Whole = operational(0)
+    """steps per evaluation during training, which it does not change; 0 makes none"""
+    snapshot_frequency: Whole = operational(0)
+    """steps per model kept in snapshots/; 0 keeps none"""
     checkpoint_frequency: Count = operational(100_000)
     """steps per checkpoint; one is also written every two minutes"""
     save_model: bool = operational(True)
     """write model.pt with each checkpoint and at the end"""
+    log_frequency: Count = operational(1000)
+    """steps per row of losses and speed"""
     track: bool = operational(False)
     """log to Weights & Biases"""
     wandb_project_name: str = operational(os.environ.get("WANDB_PROJECT", "cleanrl-style"))

@@ -1,9 +1,8 @@
 import dataclasses
+import re
 
 import pytest
-from support import TINY, VALUE_AGENTS, load_script, parse_args, refused, train
-
-from cleanrl_style.flags import from_config
+from support import TINY, VALUE_AGENTS, parse_args, refused, train
 
 PAPER_ATARI = {
     "encoder": "nature",
@@ -134,11 +133,10 @@ def test_a_bad_value_is_refused_by_name(words):
     "words",
     ["--seed 1.5", "--seed nan", "--seed 1e999999999", "--preset fast", "--learning-rat 1"],
 )
-def test_an_unreadable_flag_is_named(words, capsys):
-    with pytest.raises(SystemExit) as stopped:
+def test_an_unreadable_flag_is_named(words):
+    with refused(words.split()[0]) as error:
         parse_args("c51_atari", *words.split())
-    assert stopped.value.code == 2
-    assert words.split()[0] in capsys.readouterr().err
+    assert "\n" not in str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -156,17 +154,30 @@ def test_flags_that_do_not_fit_together_are_refused_before_any_write(flags, mess
     assert not list(tmp_path.iterdir())
 
 
-def test_help_shows_the_presets(capsys):
+def test_help_is_grouped_with_the_methods_flags_first_and_each_default_once(capsys):
     with pytest.raises(SystemExit) as stopped:
         parse_args("os_c51_atari", "--help")
     assert stopped.value.code == 0
-    assert "quick, Atari" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert re.search(r"This method:\n  --learning-rate +Adam's step size \[0.00025 \| ", text)
+    assert text.index("Replay:") < text.index("--buffer-size") < text.index("Hardware:")
+    assert text.count("10_000_000") == 1 and "''" not in text
+    shown = {*re.findall(r"^  --(?:\[no-\])?([\w-]+)", text, re.M)}
+    flags = {name.replace("_", "-") for name in vars(parse_args("os_c51_atari"))}
+    assert flags - shown == {"left-out", "env-rules"}
 
 
-def test_stored_arguments_survive_added_and_removed_flags():
-    stored = {"hidden_sizes": [3, 4], "removed": 1}
-    args = from_config(load_script("dqn_atari").Args, stored)
-    assert (args.hidden_sizes, args.seed) == ((3, 4), 1)
+@pytest.mark.parametrize(
+    ("script", "typed", "meant"),
+    [
+        ("c51_atari", "--lr", "--learning-rate"),
+        ("sac_ddm", "--LR=1", "--policy-lr or --q-lr"),
+        ("c51_atari", "--batchsize", "--batch-size"),
+    ],
+)
+def test_a_flag_that_does_not_exist_gets_a_suggestion(script, typed, meant):
+    with refused(f"Did you mean {meant}"):
+        parse_args(script, typed, "1")
 
 
 def test_a_tasks_own_quick_values_apply_to_it_alone_and_are_in_the_help(capsys):
@@ -177,4 +188,4 @@ def test_a_tasks_own_quick_values_apply_to_it_alone_and_are_in_the_help(capsys):
     assert parse_args("sac_ddm", **swimmer | {"env_id": "Hopper-v5"}).gamma == 0.99
     with pytest.raises(SystemExit):
         parse_args("sac_ddm", "--help")
-    assert "Swimmer-v5: --total-timesteps" in capsys.readouterr().out
+    assert re.search("Swimmer-v5 +--total-timesteps", capsys.readouterr().out)

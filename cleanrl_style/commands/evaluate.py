@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import torch
 import tyro
 
-from cleanrl_style.args import SEED_RULE, Count, RunArgs, Threads, between
+from cleanrl_style.agent import BaseAgent
+from cleanrl_style.args import SEED_RULE, BaseArgs, Count, Threads, between
 from cleanrl_style.compute.device import select_device
-from cleanrl_style.flags import from_config, parse_flags
+from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.human import human_normalized
 from cleanrl_style.report.statistics import mean_interval
-from cleanrl_style.runtime import launch, loading
+from cleanrl_style.runtime import launch
 from cleanrl_style.runtime.evaluation import evaluate
 from cleanrl_style.runtime.folder import RunFolder
+from cleanrl_style.runtime.loading import Policy, Saved
 from cleanrl_style.runtime.progress import say
 from cleanrl_style.video import recording
 from cleanrl_style.wrappers.envs import Episode
 from cleanrl_style.wrappers.errors import UserError
-from cleanrl_style.wrappers.tasks import Protocol, resolve_task
+from cleanrl_style.wrappers.tasks import Protocol
 
 
 @dataclasses.dataclass
@@ -29,20 +32,22 @@ class Options:
 
     run_dir: tyro.conf.Positional[str]
     """a run's folder: finished, stopped or still running"""
+    step: Count | None = None
+    """play the snapshot of this step; if left out, the latest model"""
     episodes: Annotated[int, between(1, 100_000)] = 10
     """whole episodes to play"""
     protocol: Protocol | None = None
-    """Atari only (default: the one it trained under)"""
+    """Atari only; if left out, the one it trained under"""
     seed: Annotated[int | None, SEED_RULE] = None
-    """seeds the environments and the policy (default: the run's)"""
+    """seeds the environments and the policy; if left out, the run's"""
     ale: bool = False
     """Atari only: play in Gymnasium's own ALE and preprocessing, as a check on EnvPool's"""
     capture_video: bool = False
     """also film one more episode"""
-    video_steps: Count = RunArgs.video_steps
+    video_steps: Count = BaseArgs.video_steps
     """the most steps in the video, at 30 a second"""
     video_dir: str = ""
-    """where the video goes (default: videos/ in the run's folder)"""
+    """where the video goes; if left out, videos/ in the run's folder"""
     cuda: bool = True
     """use a GPU when there is one"""
     num_threads: Threads = 0
@@ -51,19 +56,24 @@ class Options:
 
 def main(argv: Sequence[str]) -> None:
     options = parse_flags(Options, argv, prog="cleanrl-style evaluate")
-    folder = RunFolder(options.run_dir)
-    config = folder.read_config()
-    finished, weights = folder.result.exists(), loading.read_weights(folder)
-    script = loading.import_script(folder, config)
-    args = _apply(options, from_config(script.Args, config["args"]))
-    device = select_device(args)
-    launch.fit_to_machine(args, config, device)
-    if options.capture_video:
-        recording.check_video(args, device)
-    agent = loading.load_agent(script.Agent, args, weights, device)
+    saved = Saved(options.run_dir, options.step)
+    code, agent_class, trained = saved.script()
+    with code.active():
+        args = _apply(options, trained)
+        device = select_device(args)
+        launch.fit_to_machine(args, saved.config, device)
+        if options.capture_video:
+            recording.check_video(args, device)
+        agent = Policy(code, trained, agent_class, saved.model, device).agent
+        _play(agent, args, device, options, saved.folder)
 
+
+def _play(
+    agent: BaseAgent, args: BaseArgs, device: torch.device, options: Options, folder: RunFolder
+) -> None:
+    finished = folder.result.exists() or options.step
     setting = [args.env_id, args.protocol, "ale" if options.ale else None, f"seed-{args.seed}"]
-    words = [word for word in setting if word]
+    words = [word for word in (*setting, options.step and f"step-{options.step}") if word]
     say(f"{args.exp_name} on {', '.join(words)}{'' if finished else ' (an unfinished run)'}")
     episodes = evaluate(agent, args, options.episodes, device, ale=options.ale)
     say(summary(args.env_id, episodes))
@@ -96,14 +106,12 @@ def _with_interval(figures: list[str]) -> str:
     return f"{mean} (95% interval {' to '.join(bounds)})" if bounds else mean
 
 
-def _apply(options: Options, args: RunArgs) -> RunArgs:
-    task = resolve_task(args.env_id, options.protocol or args.protocol)
-    if options.ale and not task.protocol:
+def _apply(options: Options, args: BaseArgs) -> BaseArgs:
+    if options.ale and not args.protocol:
         raise UserError(f"--ale is for Atari games, and {args.env_id} is not one")
     return dataclasses.replace(
         args,
-        run_dir=options.run_dir,
-        protocol=task.protocol,
+        protocol=options.protocol or args.protocol,
         seed=args.seed if options.seed is None else options.seed,
         video_steps=options.video_steps,
         cuda=options.cuda,

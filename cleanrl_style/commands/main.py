@@ -1,7 +1,7 @@
 """The `cleanrl-style` command."""
 
 import importlib
-import os
+import runpy
 import signal
 import sys
 
@@ -11,6 +11,7 @@ from cleanrl_style.wrappers.errors import UserError
 # Each command but `train` is a module's `main(argv)`, imported only when it is called.
 COMMANDS = {
     "train": ("", "SCRIPT [flags]", "run a bundled script by name, or any script by path"),
+    "resume": ("cleanrl_style.commands.resume", "RUN_DIR [flags]", "go on with a stopped run"),
     "evaluate": ("cleanrl_style.commands.evaluate", "RUN_DIR [flags]", "score or film a model"),
     "sweep": ("cleanrl_style.commands.sweep", "SCRIPT... [flags]", "run a grid, here or on Slurm"),
     "report": ("cleanrl_style.commands.report", "DIR... [flags]", "compare runs on one page"),
@@ -23,11 +24,12 @@ def main() -> None:
     if command in ("-h", "--help") or (command == "train" and argv in ([], ["-h"], ["--help"])):
         print(usage())
     elif command == "train":
-        # Replaces this process, so that signals reach the script.
-        os.execv(sys.executable, [sys.executable, str(find_script(argv[0])), *argv[1:]])
+        script = find_script(argv[0])
+        sys.argv, sys.path[0] = [str(script), *argv[1:]], str(script.parent)  # as Python sets them
+        runpy.run_path(str(script), run_name="__main__")
     elif command in COMMANDS:
-        if command == "report":  # it prints last, so `| head` may end it quietly
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        if command == "report" and hasattr(signal, "SIGPIPE"):
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # it prints last, so `| head` may end it
         importlib.import_module(COMMANDS[command][0]).main(argv)
     else:
         raise UserError(f"unknown command {command!r}\n{usage()}")

@@ -5,6 +5,8 @@ import os
 import random
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -91,6 +93,17 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+@contextmanager
+def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
+    """Draws within this start from the seed, and change none that come after."""
+    state = random_state(device)
+    seed_everything(seed)
+    try:
+        yield
+    finally:
+        set_random_state(state, device)
 
 
 def python_random_state() -> dict[str, Any]:

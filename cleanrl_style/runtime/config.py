@@ -1,7 +1,5 @@
 """config.json: what made a run, and whether a command may continue it."""
 
-import dataclasses
-import json
 import os
 import platform
 import shutil
@@ -13,9 +11,11 @@ from typing import Any
 
 import torch
 
-from cleanrl_style.args import RunArgs, flag
+from cleanrl_style.args import BaseArgs, flag
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.compute.hardware import cores, cpu_name
+from cleanrl_style.runtime import settings
+from cleanrl_style.runtime.code import Code
 from cleanrl_style.runtime.folder import FORMAT_VERSION
 from cleanrl_style.wrappers.errors import UserError
 
@@ -23,12 +23,12 @@ PACKAGES = ("cleanrl-style", "torch", "envpool", "gymnasium", "numpy")
 
 
 def describe_run(
-    args: RunArgs, script: Path, device: torch.device, stored: dict[str, Any] | None
+    args: BaseArgs, code: Code, device: torch.device, stored: dict[str, Any] | None, run_id: str
 ) -> dict[str, Any]:
     """A resumed run keeps its id, and lists each earlier set-up that differs from this one."""
     setup = {
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
-        "git_commit": _git_commit(script.parent),
+        "git_commit": _git_commit(code.script.parent),
         "hardware": {
             "cpu": cpu_name(),
             "cores": cores(),
@@ -43,58 +43,58 @@ def describe_run(
     totals = list(stored["earlier_totals"]) if stored else []
     if stored and stored["args"]["total_timesteps"] != args.total_timesteps:
         totals.append(stored["args"]["total_timesteps"])
+    typed = {*settings.given_names(args)} - {*settings.operational_names(type(args))}
+    given = sorted(typed - {"num_envs"} if args.left_out.get("num_envs") == 0 else typed)
     return {
         "format_version": FORMAT_VERSION,
-        "run_id": stored["run_id"] if stored else _new_run_id(),
-        "script": script.name,
+        "run_id": run_id,
+        "script": code.script.name,
+        "modules": {name: str(module.origin) for name, module in sorted(code.modules.items())},
         "protocol": args.protocol,
-        "args": _as_json(args),
-        "operational_args": operational_args(args),
-        "import_paths": [str(script.parent), str(Path.cwd())],
+        "args": settings.as_json(args),
+        "operational_args": settings.operational_names(type(args)),
+        "given": stored.get("given") if stored else given,
+        "import_paths": code.import_paths,
         **setup,
         "earlier_setups": earlier,
         "earlier_totals": totals,
+        "initial_weights": stored.get("initial_weights") if stored else None,
+        "inexact_resumes": [*stored.get("inexact_resumes", ())] if stored else [],
     }
 
 
-def check_same_run(stored: dict[str, Any], args: RunArgs, script: Path) -> None:
+def check_same_run(stored: dict[str, Any], args: BaseArgs, script: Path) -> None:
     changes = []
     if stored["script"] != script.name:
         changes.append(f"the script was {stored['script']} and is now {script.name}")
-    free = operational_args(args)
-    for name, value in _as_json(args).items():
-        before = stored["args"].get(name, value)
+    # A flag that the run did not have yet was, in effect, at its default.
+    earlier = {
+        **settings.stored_form(settings.plain_defaults(type(args))),
+        **settings.stored_args(stored),
+    }
+    free = settings.operational_names(type(args))
+    for name, value in settings.as_json(args).items():
+        before = earlier.get(name, value)
         # Against the first total, so that a mistyped extension can be put right.
         extends = name == "total_timesteps" and value >= [*stored["earlier_totals"], before][0]
-        if value != before and name not in free and not extends:
+        is_new = name not in stored["args"] and name in args.left_out
+        if value != before and name not in free and not (extends or is_new):
             changes.append(f"{flag(name)} was {before} and is now {value}")
     if changes:
         raise UserError(
             f"{args.run_dir} holds another run: {'; '.join(changes)}. "
-            "Repeat its flags to resume it, or choose another --run-dir"
+            "Leave those out to resume it, or choose another --run-dir"
         )
 
 
-def _new_run_id() -> str:
+def new_run_id() -> str:
     """A W&B sweep names its runs itself, and a later resume must go on under that name."""
     given = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
     return given or uuid.uuid4().hex[:12]
 
 
-def _as_json(args: RunArgs) -> dict[str, Any]:
-    values: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(args), default=str))
-    return values
-
-
-def operational_args(args: RunArgs) -> list[str]:
-    # Through the bases, so that a script may give such a flag another default.
-    classes = filter(dataclasses.is_dataclass, type(args).__mro__)
-    fields = (field for cls in classes for field in dataclasses.fields(cls))
-    return sorted({field.name for field in fields if "operational" in field.metadata})
-
-
 def _git_commit(folder: Path) -> str | None:
-    if not shutil.which("git"):
+    if not (shutil.which("git") and folder.is_dir()):
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     return (

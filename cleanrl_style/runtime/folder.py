@@ -10,12 +10,15 @@ from filelock import FileLock, Timeout
 
 from cleanrl_style.wrappers.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        try:
+            self.path = Path(path).expanduser()
+        except RuntimeError:
+            raise UserError(f"cannot use {path}: there is no such home folder") from None
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.model = self.path / "model.pt"
@@ -39,6 +42,24 @@ class RunFolder:
             raise UserError(f"cannot use {self.path} as a run's folder: {error.strerror}") from None
         return lock
 
+    def stored_config(self) -> dict[str, Any] | None:
+        """None where a new run may start."""
+        try:
+            if self.config.exists():
+                return self.read_config()
+            for path in (self.metrics, self.model, self.checkpoint, self.result):
+                if path.exists():
+                    raise UserError(
+                        f"{self.path} has a {path.name} but no config.json: choose another"
+                    )
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise UserError(f"cannot use {self.path} as a run's folder: {cause}") from None
+        return None
+
+    def snapshot(self, step: int) -> Path:
+        return self.snapshots / f"step-{step:09}.pt"
+
     def read_config(self) -> dict[str, Any]:
         config = read_json(self.config)
         _check_version(self.config, config)
@@ -48,18 +69,6 @@ class RunFolder:
         checkpoint = read_tensors(self.checkpoint)
         _check_version(self.checkpoint, checkpoint)
         return checkpoint
-
-    def keep_script(self, script: Path, step: int) -> None:
-        """Copy the script in. If it was edited since, the version that ran so far stays too."""
-        copy, source = self.path / script.name, script.read_bytes()
-        if copy.exists():
-            if (earlier := copy.read_bytes()) == source:
-                return
-            kept = self.path / f"{script.name}.until-step-{step}"
-            if not kept.exists():
-                write_bytes(kept, earlier)
-            print(f"{script.name} has changed since step {step:,}. The earlier one is {kept}")
-        write_bytes(copy, source)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -111,7 +120,7 @@ def cannot_write(path: Path, error: BaseException) -> UserError:
     cause = error if isinstance(error, OSError) else error.__context__ or error
     return UserError(
         f"cannot write {path}: {getattr(cause, 'strerror', cause)}. "
-        f"The last checkpoint is intact: resume with --run-dir {path.parent}"
+        f"The last checkpoint is intact: free some room, and resume the run"
     )
 
 

@@ -1,6 +1,7 @@
 """metrics.jsonl, and the running means that go into it."""
 
 import json
+import math
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from cleanrl_style.runtime.folder import cannot_write, write_bytes
+from cleanrl_style.wrappers.errors import UserError
 
 Rows = list[dict[str, float]]
 
@@ -38,10 +40,12 @@ class Log:
         """Tensors are summed on their device, so this never waits for one."""
         together = {}  # added by one kernel
         for name, value in values.items():
+            if name not in self._sums:
+                value = _checked(name, value)
             value = value.detach() if isinstance(value, Tensor) else float(value)
             total = self._sums.get(name, 0.0)
             if isinstance(value, Tensor) and isinstance(total, Tensor):
-                together[name] = total, value
+                together[name] = total, value.squeeze() if value.ndim else value
             else:
                 self._sums[name] = total + value
             self._counts[name] = self._counts.get(name, 0) + 1
@@ -79,3 +83,11 @@ class Log:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _checked(name: str, value: Any) -> Tensor | float:
+    if not isinstance(name, str) or name == "global_step":
+        raise UserError(f"run.log cannot take a value named {name!r}")
+    if math.prod(shape := getattr(value, "shape", ())) != 1:
+        raise UserError(f"run.log takes one number for {name}, not {[*shape]}. Log its mean")
+    return value.squeeze() if isinstance(value, Tensor) else float(value)

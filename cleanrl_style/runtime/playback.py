@@ -1,7 +1,7 @@
 """Training environments that remember every action, so that a run can be played back to resume."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -11,16 +11,42 @@ from torch import Tensor
 
 from cleanrl_style.compute.device import staged
 from cleanrl_style.wrappers.envs import Envs, Episode, Step
-from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.errors import Diverged, UserError
 
 DIGEST_TURNS = 256  # a playback that went wrong is noticed within this many turns
+
+
+Transform = Callable[[Step], Step]
+
+
+class OtherSteps(Exception):
+    """The stored actions led to other observations or rewards."""
+
+    def __init__(self, cause: str, is_repeatable: bool) -> None:
+        super().__init__(cause)
+        self.is_repeatable = is_repeatable
+        """These environments always repeat, so the actions are not theirs."""
 
 
 class RecordedEnvs:
     """Tensors in and out, over the NumPy interface of `wrappers`."""
 
-    def __init__(self, envs: Envs, device: torch.device) -> None:
-        self.inner, self._device = envs, device
+    def __init__(
+        self, make: Callable[[int], Envs], device: torch.device, transform: Transform | None = None
+    ) -> None:
+        """`make` is given the number of restarts, which its seeds must depend on."""
+        self._make, self._device, self._transform = make, device, transform
+        self.divergence: Diverged | None = None
+        """Raised inside the script's loop, where the run could not see it."""
+        self._start(0)
+
+    def restart(self, restarts: int) -> None:
+        self.inner.close()
+        self._start(restarts)
+
+    def _start(self, restarts: int) -> None:
+        self.restarts = restarts
+        self.inner = envs = self._make(restarts)
         self.turns = 0
         self.episodes: list[Episode] = []
         """Those that the last turn ended."""
@@ -41,13 +67,20 @@ class RecordedEnvs:
             self._on_its_way[1].record()
         else:
             self._send_what_waits()
-            self.inner.send(action.numpy(force=True))
+            self._send(action)
 
     def _send_what_waits(self) -> None:
         if self._on_its_way:
             (action, arrival), self._on_its_way = self._on_its_way, None
             arrival.synchronize()
+            self._send(action)
+
+    def _send(self, action: Tensor) -> None:
+        try:
             self.inner.send(action.numpy(force=True))
+        except Diverged as error:
+            self.divergence = error
+            raise
 
     def recv(self) -> Step:
         self._send_what_waits()
@@ -61,7 +94,18 @@ class RecordedEnvs:
         if self.turns % DIGEST_TURNS == 0:
             self._digests.append(self._digest)
         self.episodes = step.episodes
-        return step
+        return step if self._transform is None else self._transformed(step, self._transform)
+
+    def _transformed(self, step: Step, transform: Transform) -> Step:
+        changed = transform(step)
+        if not isinstance(changed, Step):
+            raise UserError("a transform must return a Step, as step._replace(reward=...) does")
+        if changed.obs is not step.obs or changed.next_obs is not step.next_obs:
+            raise UserError(
+                "a transform may not change observations, as acting and evaluation would not "
+                "see that. Change them in the network, or in a wrapper of the environment"
+            )
+        return changed
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.frombuffer(self._actions, self.inner.actions.dtype).copy()
@@ -69,6 +113,7 @@ class RecordedEnvs:
         return {
             "actions": torch.from_numpy(actions.reshape(shape)),
             "digests": [*self._digests, self._digest],
+            "restarts": self.restarts,
             "envpool": version("envpool"),
         }
 
@@ -84,14 +129,10 @@ class RecordedEnvs:
     def _check(self, state: dict[str, Any], digest: int) -> None:
         if digest == self._digest:
             return
+        then, now = state["envpool"], version("envpool")
         cause = (
             "the environment has changed, or draws random numbers that its seed does not fix"
             if self.inner.task.is_gymnasium
-            else f"another EnvPool version or build (it was {state['envpool']}, "
-            f"and is {version('envpool')})"
+            else f"EnvPool {now} here plays differently from the run's EnvPool {then}"
         )
-        raise UserError(
-            f"cannot resume: by step {self.turns * self.inner.num_envs:,} the same actions gave "
-            f"other observations. Likely cause: {cause}. The folder is untouched, and its model "
-            "still evaluates"
-        )
+        raise OtherSteps(cause, is_repeatable=then == now and not self.inner.task.is_gymnasium)

@@ -54,6 +54,18 @@ class Progress:
         self._bar.close()
 
 
+class Heartbeat:
+    """When to print a line about work whose length is not known."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def is_due(self) -> bool:
+        if is_due := time.monotonic() - self._last > LINE_SECONDS:
+            self._last = time.monotonic()
+        return is_due
+
+
 def say(message: str) -> None:
     """Print a line, above the bar if there is one."""
     tqdm.write(message)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cleanrl_style.args import Whole
+from cleanrl_style.runtime.folder import RunFolder
 from cleanrl_style.runtime.progress import say
 from cleanrl_style.sweep.local import run_here
 from cleanrl_style.sweep.plan import Request, SweepRun, plan
@@ -33,15 +34,17 @@ def run_sweep(requests: Iterable[Request], options: Options) -> list[Path]:
 
     If any fails, raises `UserError` once the others have ended.
     """
-    directory = Path(options.sweep_dir).expanduser().resolve()
+    directory = RunFolder(options.sweep_dir).path.resolve()
     planned = plan(requests, directory)
     runs = list(dict.fromkeys(planned))
-    missing = [run for run in runs if not run.is_finished()]
-    say(f"{len(runs)} run(s) in {directory}: {len(runs) - len(missing)} finished")
+    states = {run: _state(run) for run in runs}
+    missing = [run for run in runs if states[run].startswith("to ")]
+    say(f"{len(runs)} run(s) in {directory}: {[*states.values()].count('finished')} finished")
+    if edited := sum("__code=" in run.name and not run.stored for run in runs):
+        say(f"The code has changed, so {edited} start anew. The earlier code's folders stay.")
     if options.dry_run:
         for run in runs:
-            state = "finished" if run not in missing else "to resume" if run.stored else "to start"
-            say(f"{state:10}{run.name}")
+            say(f"{states[run]:10}{run.name}")
     elif missing:
         try:
             directory.mkdir(parents=True, exist_ok=True)
@@ -51,19 +54,33 @@ def run_sweep(requests: Iterable[Request], options: Options) -> list[Path]:
             run_here(missing, options.jobs)
         else:
             run_on_slurm(missing, directory, options.slurm, options.jobs, options.wait)
-        if options.slurm is None or options.wait:
-            _conclude(missing, len(runs), options.slurm is not None)
+    if not options.dry_run and (options.slurm is None or options.wait):
+        _conclude(runs, options.slurm is not None)
     return [run.folder.path for run in planned]
 
 
-def _conclude(runs: list[SweepRun], total: int, slurm: bool) -> None:
-    failed = [run for run in runs if not run.is_finished()]
+def _state(run: SweepRun) -> str:
+    if run.is_finished():
+        return "finished"
+    return "diverged" if run.has_diverged() else "to resume" if run.stored else "to start"
+
+
+def _conclude(runs: list[SweepRun], slurm: bool) -> None:
+    failed = [run for run in runs if _state(run).startswith("to ")]
+    diverged = [run for run in runs if run.has_diverged()]
+    for run in diverged:
+        say(f"{run.name} diverged")
     for run in failed:
         say(f"\n{run.name} failed")
         for log in [run.log, *([Path(job_record(run)["log"])] if slurm else [])]:
             if log.exists():  # a job cancelled in the queue has none
                 lines = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
                 say("\n    ".join([f"  {log} ends:", *lines]))
+    total = len(runs)
     if failed:
         raise UserError(f"{len(failed)} of {total} runs failed. The same command tries them again")
+    if diverged:
+        raise UserError(
+            f"{len(diverged)} of {total} runs diverged. Reports count them as they ended"
+        )
     say(f"All {total} finished.")

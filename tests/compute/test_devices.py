@@ -24,14 +24,14 @@ from support import (
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from cleanrl_style import agent as agents
 from cleanrl_style.compute.branches import Branches
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.graph_guards import Watch
 from cleanrl_style.networks import of_action
 from cleanrl_style.optim import Target
 from cleanrl_style.replay import Layout, Replay
-from cleanrl_style.runtime import launch
+from cleanrl_style.runtime import agents, launch
+from cleanrl_style.runtime.state import State
 from cleanrl_style.wrappers.make import make_envs
 
 CUDA, META = torch.device("cuda"), torch.device("meta")
@@ -114,16 +114,25 @@ def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
 @pytest.mark.parametrize(("script", "flags"), CASES)
 def test_an_update_ends_the_same_in_the_least_likely_order_of_its_branches(script, flags):
     agent, replay = set_up(script, flags, torch.device("cpu"))
-    batch, before = replay.sample(8), deepcopy(agents.training_state(agent))
+    batch, before = replay.sample(8), deepcopy(training_state(agent))
     torch.manual_seed(1)
-    expected = deepcopy((tree_map(torch.detach, agent.update(batch)), agents.training_state(agent)))
-    agents.load_training_state(agent, before)
+    expected = deepcopy((tree_map(torch.detach, agent.update(batch)), training_state(agent)))
+    load_training_state(agent, before)
     torch.manual_seed(1)
     with FakeCapture() as capture, Branches():
         logs = agent.update(batch)
-    agents.load_training_state(agent, before)
+    load_training_state(agent, before)
     assert capture.replay_latest_first() > 0
-    assert_same_bits((logs, agents.training_state(agent)), expected)
+    assert_same_bits((logs, training_state(agent)), expected)
+
+
+def training_state(agent):
+    return agent.state_dict(), State(agent, "").save()["helpers"]
+
+
+def load_training_state(agent, state):
+    agent.load_state_dict(state[0])
+    State(agent, "").load({"helpers": state[1]}, torch.device("cpu"))
 
 
 def helper_states(agent):
@@ -171,7 +180,7 @@ def test_a_gpus_updates_are_a_cpus(script, monkeypatch):
     (on_cpu, replay), (on_gpu, _) = (
         set_up(script, flags, torch.device(d)) for d in ("cpu", "cuda")
     )
-    agents.load_training_state(on_gpu, agents.training_state(on_cpu))
+    load_training_state(on_gpu, training_state(on_cpu))
     for _ in range(8):
         batch = replay.sample(8)
         logs = on_gpu.update(batch._make(column.cuda() for column in batch))

@@ -12,6 +12,7 @@ import time
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import pytest
@@ -20,7 +21,6 @@ import torch
 from cleanrl_style.args import flag
 from cleanrl_style.flags import parse
 from cleanrl_style.run import Run
-from cleanrl_style.runtime import scripts
 from cleanrl_style.wrappers.errors import UserError
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,7 +65,11 @@ def load_script(script):
 
 @cache
 def _load_version(path, content):
-    return scripts.load_script(path, [])
+    """As Python runs a script, with no `Code` to stand between it and its imports."""
+    script = sys.modules[name] = ModuleType(name := f"script_{hash((path, content)):x}")
+    script.__file__ = str(path)
+    exec(compile(content, path, "exec"), vars(script))
+    return script
 
 
 def argv(**flags):
@@ -127,6 +131,17 @@ def train_until(step, script, run_dir="run", **flags):
     with each_turn(stop), pytest.raises(SystemExit) as stopped:
         train(script, run_dir, **flags)
     assert stopped.value.code == 128 + signal.SIGTERM
+
+
+def fork(*edits, of="dqn_atari", path="elsewhere/mine.py"):
+    """A copy of a script with each (old, new) edit made."""
+    source = script_path(of).read_text()
+    for old, new in edits:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(source)
+    return path
 
 
 def refused(message):

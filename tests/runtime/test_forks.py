@@ -6,6 +6,7 @@ from support import (
     TINY,
     assert_same_run,
     command,
+    fork,
     read_checkpoint,
     read_config,
     refused,
@@ -15,16 +16,6 @@ from support import (
     train,
     train_until,
 )
-
-
-def fork(*edits):
-    source = script_path("dqn_atari").read_text()
-    for old, new in edits:
-        assert source.count(old) == 1, old
-        source = source.replace(old, new)
-    Path("elsewhere").mkdir(exist_ok=True)
-    Path("elsewhere/mine.py").write_text(source)
-    return "elsewhere/mine.py"
 
 
 def test_a_copy_trains_beside_the_users_own_modules():

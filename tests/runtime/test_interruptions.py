@@ -24,6 +24,7 @@ from support import (
 )
 
 from cleanrl_style import run as run_module
+from cleanrl_style.runtime import checkpoints, recorder
 from cleanrl_style.runtime.playback import RecordedEnvs
 
 ENDLESS = TINY | {"total_timesteps": 10**9, "checkpoint_frequency": 300}
@@ -76,12 +77,12 @@ def test_a_signal_while_resuming_touches_nothing(monkeypatch):
     assert snapshot("run") == before
 
 
-@pytest.mark.parametrize("phase", ["describe_run", "evaluate"])
+@pytest.mark.parametrize("phase", [(run_module, "describe_run"), (recorder, "evaluate")])
 def test_a_signal_before_the_first_turn_or_after_the_last(phase):
     flags = TINY | {"eval_episodes": 2}
     train("dqn_atari", "unbroken", **flags)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        signal_before(patch, run_module, phase)
+        signal_before(patch, *phase)
         train("dqn_atari", **flags)
     assert not Path("run/result.json").exists()
     train("dqn_atari", **flags)
@@ -89,7 +90,7 @@ def test_a_signal_before_the_first_turn_or_after_the_last(phase):
 
 
 def test_a_slow_run_is_saved_by_the_clock(monkeypatch):
-    monkeypatch.setattr(run_module, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
     saved = []
     with each_turn(lambda run: run.step and saved.append(saved_step())):
         train("dqn_atari", **TINY | {"total_timesteps": 16})
