@@ -1,0 +1,1 @@
+"""Files that play a trained agent with PyTorch alone."""
