@@ -179,7 +179,7 @@ class RAdam(Adam):
         t = self.steps.double()
         faded, limit = beta2**t, 2 / (1 - beta2) - 1
         rho = limit - 2 * t * faded / (1 - faded)
-        rectifier = (1 - faded) * (rho - 4) * (rho - 2) / rho * (limit / (limit - 4) / (limit - 2))
+        rectifier = (1 - faded) * (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)
         rate, adaptive = self.rate / (1 - beta1**t), rho > 5
         # Until the variance can be trusted, a step follows the mean alone.
         adaptive_rates = torch.where(adaptive, rate * rectifier.sqrt(), 0).float().unbind()

@@ -70,4 +70,10 @@ def scale_learning_rates(optimizers: Iterable[object], share: float) -> None:
             optimizer.lr_share.fill_(share)
         elif isinstance(optimizer, Optimizer):
             for group in optimizer.param_groups:
-                group["lr"] = share * group.setdefault("initial_lr", group["lr"])
+                if group["lr"] != group.get("annealed_lr", group["lr"]):
+                    raise UserError(
+                        f"the script sets {type(optimizer).__name__}'s learning rate, and "
+                        "--anneal-lr would undo that. Give --no-anneal-lr"
+                    )
+                first = group.setdefault("initial_lr", group["lr"])
+                group["lr"] = group["annealed_lr"] = share * first

@@ -29,14 +29,17 @@ class Tripwire:
             each.register_post_accumulate_grad_hook(self._after_backward)
             for each in self._parameters
         ]
-        for each in self._parameters:
-            if each.grad is None:
-                each.grad = self._zeros[each] = torch.zeros_like(each)
-            self._seen[each] = each.grad, each.grad._version
+        self._lay()
         _armed.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tripwire, ([],)  # a copy of a parameter has no .grad and no hooks
+
+    def _lay(self) -> None:
+        for each in self._parameters:
+            if each.grad is None:
+                each.grad = self._zeros[each] = torch.zeros_like(each)
+                self._seen[each] = each.grad, each.grad._version
 
     def _after_backward(self, parameter: Tensor) -> None:
         assert parameter.grad is not None
@@ -60,7 +63,9 @@ class Tripwire:
                     "clip_grad_norm_(...); adam.step()"
                 )
         self._steps_left -= 1
-        if not self._steps_left:
+        if self._steps_left:
+            self._lay()  # again, where the network's zero_grad took them away
+        else:
             self.remove()
 
     def remove(self) -> None:

@@ -98,7 +98,7 @@ def test_clipping_between_backward_and_step_clips(update):
         lambda adam, net, loss: (clip(net), adam.minimize(loss)),
         lambda adam, net, loss: (adam.minimize(loss), clip(net)),
         lambda adam, net, loss: (adam.zero_grad(), clip(net), adam.minimize(loss)),
-        lambda adam, net, loss: (adam.zero_grad(), adam.minimize(loss), clip(net)),
+        lambda adam, net, loss: (clear(net), adam.minimize(loss), clip(net)),
         lambda adam, net, loss: (loss.backward(retain_graph=True), clip(net), adam.minimize(loss)),
         lambda adam, net, loss: (
             *(clear(net), loss.backward(retain_graph=True)),

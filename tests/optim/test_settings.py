@@ -5,7 +5,7 @@ import torch
 from support import TINY, parse_args, refused, train
 from torch import nn
 
-from cleanrl_style.optim import Adam, configure
+from cleanrl_style.optim import Adam, configure, scale_learning_rates
 
 FLAGS = {"max_grad_norm": 0.5, "weight_decay": 0.1, "adam_eps": 0.01}
 
@@ -53,6 +53,18 @@ def test_a_flag_that_cannot_act_is_refused():
     configure([rmsprop], args(max_grad_norm=1))
     with refused("closure"):
         rmsprop.step(lambda: 0)
+
+
+def test_annealing_refuses_to_undo_a_schedulers_rate():
+    sgd = torch.optim.SGD(nn.Linear(2, 2).parameters(), 1.0)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(sgd, 0.9)
+    for share in (1, 0.5):
+        scale_learning_rates([sgd], share)
+    assert sgd.param_groups[0]["lr"] == 0.5
+    sgd.step()
+    scheduler.step()
+    with refused("--no-anneal-lr"):
+        scale_learning_rates([sgd], 0.25)
 
 
 def test_a_run_gives_them_to_each_of_its_optimizers():
