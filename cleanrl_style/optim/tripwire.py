@@ -21,13 +21,12 @@ class Tripwire:
     graph_state = ()  # it is gone before a graph is captured
 
     def __init__(self, parameters: list[Tensor]) -> None:
-        self._parameters = [each for each in parameters if each.requires_grad]
+        self._parameters = dict.fromkeys(each for each in parameters if each.requires_grad)
         self._steps_left = WATCHED_STEPS
         self._zeros: dict[Tensor, Tensor] = {}
         self._seen: dict[Tensor, tuple[Tensor, int]] = {}
         self._hooks = [
-            each.register_post_accumulate_grad_hook(self._after_backward)
-            for each in self._parameters
+            each.register_post_accumulate_grad_hook(_after_backward) for each in self._parameters
         ]
         self._lay()
         _armed.add(self)
@@ -40,11 +39,6 @@ class Tripwire:
             if each.grad is None:
                 each.grad = self._zeros[each] = torch.zeros_like(each)
                 self._seen[each] = each.grad, each.grad._version
-
-    def _after_backward(self, parameter: Tensor) -> None:
-        assert parameter.grad is not None
-        self._zeros.pop(parameter, None)
-        self._seen[parameter] = parameter.grad, parameter.grad._version
 
     def holds(self, parameter: Tensor) -> bool:
         """Whether its `.grad` is still the zeros that were put there."""
@@ -78,6 +72,15 @@ class Tripwire:
 
 
 _armed = WeakSet[Tripwire]()
+
+
+def _after_backward(parameter: Tensor) -> None:
+    """No method, as a hook that led back to its parameter would keep it alive for ever."""
+    assert parameter.grad is not None
+    for tripwire in _armed:
+        if parameter in tripwire._parameters:
+            tripwire._zeros.pop(parameter, None)
+            tripwire._seen[parameter] = parameter.grad, parameter.grad._version
 
 
 def grads_were_used(parameters: list[Tensor]) -> None:

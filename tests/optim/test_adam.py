@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -209,3 +210,8 @@ def test_a_new_rate_is_used_annealed_and_kept():
     assert weight.item() == pytest.approx(-0.5) and adam.lr is tensor
     resumed.load_state_dict(adam.state_dict())
     assert resumed.lr == 2
+
+
+def test_an_optimizer_that_never_stepped_does_not_keep_its_network_alive():
+    weight = weakref.ref(Adam(nn.Linear(2, 2).parameters(), 0.1).parameters[0])
+    assert weight() is None
