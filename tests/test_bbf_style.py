@@ -37,7 +37,7 @@ def test_it_trains_resets_evaluates_and_resumes_to_the_same_bits(fork):
     flags, steps = FLAGS | {"eval_frequency": 16}, []
     with each_turn(lambda run: steps.append(run.agent.adam.steps[0].item())):
         run = train(fork, "whole", **flags)
-    assert [*dict.fromkeys(steps)] == [0, 2, 4, 6] and run.counters.updates == 20
+    assert [*dict.fromkeys(steps)] == [0, 2, 4, 6] and series("whole", "charts/updates")[-1] == 20
     assert run.agent.adam.weight_decay == 0.1
     assert len(series("whole", "eval/episodic_return")) == 3
     train_until(26, fork, "pieces", **flags)
@@ -52,7 +52,8 @@ def test_it_reads_no_value_and_its_branches_do_not_race(fork):
 
 def test_a_reset_stays_on_the_device_and_leaves_a_graph_valid(fork):
     agent, replay = test_devices.set_up(fork, FLAGS, torch.device("meta"))
-    test_devices.turn(fork, agent, replay)
+    with test_devices.OneDevice():
+        test_devices.turn(fork, agent, replay)
     watch = test_devices.Watch(agent, agent.update, unwatched=test_devices.Graphed)
     with test_devices.OneDevice():
         agent.reset(0.5)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,15 +53,16 @@ def export_program(
     agent.requires_grad_(False).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     example, file = batches[0][[0, 0, 0]], io.BytesIO()
     try:
-        program = torch.export.export(
-            Player(agent, actions),
-            (example,),
-            dynamic_shapes=[{0: torch.export.Dim("batch")}],
-            strict=True,  # otherwise len(obs) would fix the size of the batch
-        )
+        with warnings.catch_warnings(action="ignore"):  # of state in Python, which _check refuses
+            program = torch.export.export(
+                Player(agent, actions),
+                (example,),
+                dynamic_shapes=[{0: torch.export.Dim("batch")}],
+                strict=True,  # otherwise len(obs) would fix the size of the batch
+            )
         torch.export.save(program, file, extra_files={"about.json": json.dumps(about, indent=2)})
     except Exception as error:  # the tracer's errors share no other base
-        cause = str(error).strip().partition("\n")[0]
+        cause = "\n".join(str(error).strip().splitlines()[:2])
         raise UserError(
             f"torch.export cannot trace this agent's play: {cause}\nIt must be tensor operations "
             "for any size of batch: no .item(), no `if` on a tensor, and no NumPy"
