@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 
 import numpy as np
 import torch
@@ -53,7 +54,8 @@ def export_program(
     agent.requires_grad_(False).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     example, file = batches[0][[0, 0, 0]], io.BytesIO()
     try:
-        with warnings.catch_warnings(action="ignore"):  # of state in Python, which _check refuses
+        # The tracer prints half-made graphs, and warns of state in Python, which _check refuses.
+        with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
             program = torch.export.export(
                 Player(agent, actions),
                 (example,),
@@ -63,6 +65,8 @@ def export_program(
         torch.export.save(program, file, extra_files={"about.json": json.dumps(about, indent=2)})
     except Exception as error:  # the tracer's errors share no other base
         cause = "\n".join(str(error).strip().splitlines()[:2])
+        for frame in (getattr(error, "real_stack", None) or [])[-1:]:
+            cause += f"\n  At {frame.filename}:{frame.lineno}"
         raise UserError(
             f"torch.export cannot trace this agent's play: {cause}\nIt must be tensor operations "
             "for any size of batch: no .item(), no `if` on a tensor, and no NumPy"
