@@ -174,7 +174,8 @@ def _run(runs: list[SweepRun], jobs: int, status: Status, request: StopRequest) 
                     if is_running(run):
                         elsewhere.append(run)
                     else:
-                        status.ended(run, f", exit status {child.returncode}")
+                        code = child.returncode
+                        status.ended(run, f", exit status {code}" if code else "")
                 start_what_fits()
             status.show(run for run, _ in running.values())
     finally:

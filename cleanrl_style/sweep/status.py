@@ -41,7 +41,7 @@ class Status:
         else:
             scores = read_json(run.folder.result).get("eval_returns")
             score = f", mean return {statistics.fmean(scores):.2f}" if scores else ""
-            outcome = f"finished {run.name}{score}"
+            outcome = f"finished {run.name}{score}{cause}"
         say(f"{outcome}, {self._left} left")
 
     def close(self) -> None:
