@@ -1,13 +1,15 @@
 """What a CUDA graph would get wrong. It replays kernels, and none of the Python that chose them."""
 
+import functools
 import inspect
 import operator
 import random
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,18 +27,28 @@ UNWATCHABLE = (
     *(Iterator, torch.optim.Optimizer),
 )
 
+BUILT_IN_SLOTS: dict[type, tuple[str, ...]] = {
+    CellType: ("cell_contents",),
+    MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
 
 class Watch:
-    """The Python values that a method can reach, through its agent and its script's globals."""
+    """The Python values that a method can reach: through its agent, and through the globals,
+    closures and classes of any code that is not a library's."""
 
     def __init__(self, agent: object, method: Any, unwatched: type) -> None:
-        self._unwatched, self._seen = (unwatched, type, ModuleType, FunctionType), set[int]()
+        self._unwatched, self._seen = unwatched, set[int]()
         self._groups: dict[str, Collection[Any]] = {}
         self._tensors: list[Tensor] = []
         self._obstacle: str | None = None
-        self._visit("agent", agent)
-        self._visit("Agent", vars(type(agent)))
         self._visit("the script", getattr(inspect.unwrap(method), "__globals__", {}))
+        self._visit("agent", agent)
+        self._visit(getattr(method, "__name__", "the method"), inspect.unwrap(method))
         self._values = {path: [*group] for path, group in self._groups.items()}
         # Most are a module's hooks, and testing them apart is quicker.
         self._empty = [group for group in self._groups.values() if not group]
@@ -68,12 +80,67 @@ class Watch:
             self._groups[path] = value
             for index, item in enumerate(value):
                 self._visit(f"{path}[{index}]", item)
-        elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
-            named = value if isinstance(value, Mapping) else vars(value)
+        elif isinstance(value, Mapping):
+            self._visit_named(path, value)
+        elif isinstance(value, ModuleType | type | FunctionType):
+            self._visit_code(path, value)
+        else:
+            self._visit(type(value).__name__, type(value))
+            self._visit_named(path, getattr(value, "__dict__", {}))
+            self._visit_named(f"{path}'s", _Slots(value))
+
+    def _visit_named(self, path: str, named: Mapping[Any, Any]) -> None:
+        if named or isinstance(named, dict):
             self._groups[path] = named.values()
-            for name, item in named.items():
-                if not str(name).startswith("__"):
-                    self._visit(f"{path}.{name}", item)
+        for name, item in [*named.items()]:
+            if not str(name).startswith("__") or isinstance(named, _Slots):
+                self._visit(f"{path}.{name}", item)
+
+    def _visit_code(self, path: str, code: Any) -> None:
+        if isinstance(code, FunctionType):  # a library's decorator may hold the user's function
+            for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+                if _is_users(code.__globals__) or callable(_Slots(cell).get("cell_contents")):
+                    self._visit(f"{path}'s {name}", cell)
+            if _is_users(code.__globals__):
+                self._visit_named(path, vars(code))
+                self._visit(f"{path}'s defaults", code.__defaults__)
+                self._visit(f"the globals of {path}", code.__globals__)
+        elif isinstance(code, ModuleType):
+            if _is_users(vars(code)):
+                self._visit(code.__name__, vars(code))
+        else:
+            for cls in code.__mro__:
+                if cls.__module__ not in sys.modules or _is_users(
+                    vars(sys.modules[cls.__module__])
+                ):
+                    self._visit_named(cls.__qualname__, vars(cls))
+
+
+class _Slots(Mapping[str, Any]):
+    """A live view of what an object holds outside its `__dict__`."""
+
+    def __init__(self, holder: object) -> None:
+        self._holder = holder
+        names = BUILT_IN_SLOTS.get(type(holder)) or getattr(type(holder), "__slots__", ())
+        self._names = [names] if isinstance(names, str) else [*names]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return getattr(self._holder, name)
+        except (AttributeError, ValueError):  # not set yet
+            return None
+
+
+def _is_users(module_globals: Mapping[str, Any]) -> bool:
+    top = str(module_globals.get("__name__")).partition(".")[0]
+    is_installed = "-packages" in str(module_globals.get("__file__"))
+    return not (is_installed or top in ("cleanrl_style", "torch", *sys.stdlib_module_names))
 
 
 def _same(first: list[Any], second: list[Any]) -> bool:

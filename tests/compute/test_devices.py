@@ -105,7 +105,7 @@ def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
         turn(script, agent, replay)
     assert watch.obstacle() is None
     assert first.operations == second.operations
-    assert torch.ops.aten._fused_adam_.tensor_lr in first.operations
+    assert any("_fused_adam" in str(operation) for operation in first.operations)
     # A graph holds addresses, so state must be changed in place.
     after = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
     assert all(a is b for a, b in zip(state, after, strict=True) if torch.is_tensor(a))

@@ -91,6 +91,55 @@ def test_a_scripts_globals_are_watched(monkeypatch):
     assert "the script" in watch.obstacle()
 
 
+HIDING_PLACES = """
+import functools, torch
+
+SCALE = 1
+def counter():
+    count = 0
+    def tick():
+        nonlocal count
+        count += 1
+    return tick
+def remembers(seen=[]):
+    seen.append(1)
+def doubles():
+    global SCALE
+    SCALE *= 2
+class Slotted:
+    __slots__ = ("count",)
+    def __call__(self):
+        self.count = 1
+class Base:
+    count = 0
+class Shared(Base):
+    def tick(self):
+        Base.count += 1
+"""
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        "counter()",
+        "remembers",
+        "doubles",
+        "torch.no_grad()(doubles)",
+        "functools.partial(list.append, [], 1)",
+        "Slotted()",
+        "Shared().tick",
+    ],
+)
+def test_state_in_a_closure_a_class_or_another_module_is_watched(held):
+    agent, helper = nn.Module(), {"__name__": "helper"}
+    exec(HIDING_PLACES, helper)
+    agent.change = eval(held, helper)
+    watch = Watch(agent, agent.forward, unwatched=Graphed)
+    assert watch.obstacle() is None
+    agent.change()
+    assert "changes" in watch.obstacle()
+
+
 def counts(self, x):
     self.count += 1
     return x * (2 if self.count % 10 == 0 else 1)
@@ -134,7 +183,7 @@ FORKS = {
     "rebinding": (lambda: rebinds, "Python value in agent"),
     "torch.optim": (lambda: steps_torch_adam, "agent.adam is a"),
     "own generator": (lambda: keeps_a_generator, "agent.generator is a"),
-    "closure": (enclosed_counter, "operations differ"),
+    "closure": (enclosed_counter, "counter.* is a count"),
     "random": (lambda: lambda _, x: x * (random.random() < 0.1), "draws from Python's"),
     "numpy": (lambda: lambda _, x: x * (np.random.rand() < 0.1), "draws from Python's"),
     "branch": (lambda: lambda _, x: x * 2 if x.sum() > 70 else x, "reads a tensor's value"),
