@@ -1,12 +1,14 @@
 """Users' own Gymnasium environments, stepped one after another in this process."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics, TransformObservation
+from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.wrappers import RecordEpisodeStatistics, TransformObservation
 from numpy.typing import NDArray
 
 from cleanrl_style.wrappers.actions import Actions
@@ -34,11 +36,29 @@ def make_gymnasium_env(task: Task, render: bool = False) -> gymnasium.Env[Any, A
     if holds_images(space, task.rules):
         seen = Observations(space)
         joined = spaces.Box(0, 255, seen.shape, np.uint8)
-        return TransformObservation(env, lambda obs: seen.encode(obs)[0], joined)
+        return AsArray(env, lambda obs: seen.encode(obs)[0], joined)
     try:
-        return FlattenObservation(env)
+        return AsArray(env, partial(spaces.flatten, space), spaces.flatten_space(space))
     except NotImplementedError:
         raise UserError(f"observations must be numbers, and these are {space}") from None
+
+
+class AsArray(TransformObservation[Any, Any, Any]):
+    """Marks the wrapper that is ours, and that a user's own copy of the environment lacks."""
+
+
+class ArrayObservations(Observations):
+    def __init__(self, wrapper: AsArray, rules: int) -> None:
+        super().__init__(wrapper.observation_space, rules=rules)
+        self._convert, self._own = wrapper.func, wrapper.env.observation_space
+
+    def read(self, batch: Any) -> NDArray[Any]:
+        if getattr(batch, "shape", ())[1:] != self.shape:
+            try:
+                batch = np.array([*map(self._convert, iterate(batch_space(self._own), batch))])
+            except (LookupError, TypeError, ValueError):
+                raise UserError(f"observations must be a batch of {self._own}") from None
+        return super().read(batch)
 
 
 class Scorekeeper:
@@ -102,7 +122,11 @@ class GymnasiumEnvs(Envs):
         self._envs = [make_env() for _ in seeds]
         self._keepers = [Scorekeeper.of(env) if task.rules > 1 else None for env in self._envs]
         first = self._envs[0]
-        self.observations = Observations(first.observation_space, rules=task.rules)
+        self.observations = (
+            ArrayObservations(first, task.rules)
+            if isinstance(first, AsArray)
+            else Observations(first.observation_space, rules=task.rules)
+        )
         self.actions = actions(first.action_space)
         self.time_limit = first.spec.max_episode_steps if first.spec else None
         starts = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]

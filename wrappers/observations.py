@@ -59,27 +59,39 @@ class Observations:
         ]
         return np.concatenate(parts, 1)
 
+    def read(self, batch: Any) -> NDArray[Any]:
+        """A user's batch, as the environment gives it or as the agent sees it."""
+        try:
+            given = {
+                part: np.asarray(functools.reduce(operator.getitem, keys, batch))
+                for keys, part in self._parts.items()
+            }
+        except (LookupError, TypeError):
+            given = {}
+        if given and all(a.ndim and a.shape[1:] == part.given for part, a in given.items()):
+            return np.concatenate([part.encode(array) for part, array in given.items()], 1)
+        if (shape := getattr(batch, "shape", ()))[1:] == self.shape:
+            return _bytes(batch, 1) if self.is_image else np.asarray(batch, np.float32)
+        own = ["batch", *self._whole.given] if self._whole else f"of {_names(self._parts)}"
+        raise UserError(
+            f"observations must be a batch {own}, not {[*shape] or type(batch).__name__}. "
+            "For one observation, give obs[None]"
+        )
+
 
 class _Image:
     def __init__(self, space: Any) -> None:
-        self._given, self._channels_last = space.shape, _has_channels_last(space.shape)
+        self.given, self._channels_last = space.shape, _has_channels_last(space.shape)
         sides = _sides(space.shape)
         self.shape = (math.prod(space.shape) // math.prod(sides), *sides)
-        self._scale = None if space.dtype == np.uint8 else _pixel_scale(space)
+        self._scale = 1 if space.dtype == np.uint8 else _pixel_scale(space)
         if self._scale == 0:
             raise UserError(f"images must lie in [0, 255] or [0, 1]. Rescale {space}, {FLATTEN}")
 
     def encode(self, batch: NDArray[Any]) -> NDArray[np.uint8]:
-        if self._scale:
-            levels = batch * np.float32(self._scale)
-            batch = levels.round().clip(0, 255)
-            if not (abs(levels - batch) < 0.1).all():  # float16 is this far off
-                raise UserError(
-                    "images are stored with 256 levels, and this one has values between or beyond "
-                    f"them. Round it to uint8, {FLATTEN}"
-                )
+        batch = _bytes(batch, self._scale)
         if self._channels_last:
-            batch = np.moveaxis(batch.reshape(-1, *self._given), -1, -3)
+            batch = np.moveaxis(batch.reshape(-1, *self.given), -1, -3)
         return np.ascontiguousarray(batch, np.uint8).reshape(-1, *self.shape)
 
 
@@ -87,7 +99,7 @@ class _Vector:
     def __init__(self, space: Space[Any]) -> None:
         if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary):
             raise UserError(f"observations must be numbers, not {type(space).__name__}")
-        self.shape = (spaces.flatdim(space),)
+        self.given, self.shape = space.shape or (), (spaces.flatdim(space),)
         self._states = None
         if isinstance(space, spaces.Discrete):
             self._states = np.arange(space.n) + space.start
@@ -100,6 +112,19 @@ class _Vector:
         if not np.isfinite(vectors).all():
             raise UserError("the environment returned a non-finite observation")
         return vectors
+
+
+def _bytes(images: NDArray[Any], scale: int) -> NDArray[np.uint8]:
+    if images.dtype == np.uint8 and scale == 1:
+        return images
+    levels = images * np.float32(scale)
+    rounded: NDArray[Any] = levels.round().clip(0, 255)
+    if not (abs(levels - rounded) < 0.1).all():  # float16 is this far off
+        raise UserError(
+            "images are stored with 256 levels, and this one has values between or beyond them. "
+            f"Give uint8 pixels from 0 to 255, {FLATTEN}"
+        )
+    return rounded.astype(np.uint8)
 
 
 def holds_images(space: Space[Any], rules: int) -> bool:

@@ -56,7 +56,7 @@ class Policy:
     def __call__(self, obs: Array) -> Array:
         """From the environment's observations to its actions, as a tensor if given one."""
         given = obs.numpy(force=True) if isinstance(obs, Tensor) else obs
-        batch = torch.from_numpy(self.observations.encode(given)).to(self.device)
+        batch = torch.from_numpy(self.observations.read(given)).to(self.device)
         with torch.no_grad(), self.code.active():
             chosen = self.agent.play(batch).numpy(force=True)
         actions = self.actions.decode(chosen, len(batch))
