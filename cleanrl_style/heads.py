@@ -121,5 +121,6 @@ class QuantileEmbedding(nn.Module):
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
     """In `dtype` only where the layer is wide enough to repay the casts."""
-    dtype = dtype if x.shape[0] * weight.numel() >= WIDE_LAYER else torch.float32
+    if dtype != torch.float32 and x.shape[0] * weight.numel() < WIDE_LAYER:
+        dtype = torch.float32
     return F.linear(x.to(dtype), weight.to(dtype), bias.to(dtype))

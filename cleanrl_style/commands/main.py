@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("", "SCRIPT [flags]", "run a bundled script by name, or any script by path"),
     "resume": ("cleanrl_style.commands.resume", "RUN_DIR [flags]", "go on with a stopped run"),
     "evaluate": ("cleanrl_style.commands.evaluate", "RUN_DIR [flags]", "score or film a model"),
+    "export": ("cleanrl_style.commands.export", "RUN_DIR [flags]", "write a policy for PyTorch"),
     "sweep": ("cleanrl_style.commands.sweep", "SCRIPT... [flags]", "run a grid, here or on Slurm"),
     "report": ("cleanrl_style.commands.report", "DIR... [flags]", "compare runs on one page"),
 }

@@ -35,6 +35,7 @@ class Player(nn.Module):
             torch.ops.aten._assert_tensor_metadata.default(obs, dtype=torch.uint8)
         else:
             obs = torch.empty(obs.shape).copy_(obs)
+        decoded: Tensor
         table = self.table.reshape(len(self.table), -1)
         action = self.agent.play(obs.contiguous()).reshape(obs.shape[0], -1)
         if self.continuous:
