@@ -28,6 +28,8 @@ class Args(BaseArgs):
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((), (120, 84), (), (120, 84))
     layer_norm: bool = True
+    conv_norm: bool = preset(True, True, False, False)
+    """also normalize after each convolution"""
     num_steps: Count = preset(32, 128, 16, 32)
     """turns in a rollout"""
     num_minibatches: Count = preset(32, 4, 8, 8)
@@ -61,7 +63,7 @@ def loss(q: Tensor, target: Tensor) -> Tensor:
 class Agent(BaseAgent):
     def __init__(self, args: Args, envs: Envs) -> None:
         super().__init__()
-        self.online = value_network(args, envs, envs.actions.n, conv_norm=args.layer_norm)
+        self.online = value_network(args, envs, envs.actions.n, conv_norm=args.conv_norm)
         self.radam = RAdam(self.online.parameters(), args.learning_rate)
         self.rollout = Rollout(args, envs, args.num_steps, args.num_minibatches)
 
