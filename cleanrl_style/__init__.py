@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import threading
 from importlib import import_module
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ __all__ = ["Diverged", "UserError", "load", "train"]
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _show_traceback = sys.excepthook
+_interrupts: list[KeyboardInterrupt] = []
 
 
 def __getattr__(name: str) -> Any:
@@ -31,11 +33,19 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def _interrupt(*_: object) -> None:
+    """As Python's own handler, but noted: a compiled library that is loading drops the cause."""
+    _interrupts[:] = [KeyboardInterrupt()]
+    raise KeyboardInterrupt
+
+
 def _end_in_one_line(
     kind: type[BaseException], error: BaseException, traceback: TracebackType | None
 ) -> None:
     """For what nothing caught. It is set on import, as Ctrl-C may come while torch loads."""
     cause: BaseException | None = error
+    if _interrupts and isinstance(error, ImportError):
+        cause = _interrupts[0]
     while cause and not isinstance(cause, KeyboardInterrupt):
         cause = cause.__context__  # an interrupted import may raise something else
     if cause and not sys.flags.inspect and not hasattr(sys, "ps1"):
@@ -52,3 +62,7 @@ def _end_in_one_line(
 
 
 sys.excepthook = _end_in_one_line
+if threading.current_thread() is threading.main_thread() and (
+    signal.getsignal(signal.SIGINT) is signal.default_int_handler
+):
+    signal.signal(signal.SIGINT, _interrupt)

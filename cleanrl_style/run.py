@@ -182,7 +182,8 @@ class Run(Generic[AgentT, ReplayT]):
         # Nothing was written until here, so a refusal left the folder as it was.
         config = describe_run(args, training.code, self.device, stored, run_id)
         config["initial_weights"] = origin or config["initial_weights"]
-        config["inexact_resumes"] += [{"step": self.step, "cause": c} for c in checkpoints.inexact]
+        resumes = [{"step": self.step, "cause": cause} for cause in checkpoints.inexact]
+        config["inexact_resumes"] += [r for r in resumes if r not in config["inexact_resumes"]]
         results.set_aside(folder, self._result)
         training.code.keep(folder, self.step)
         write_json(folder.config, config)

@@ -45,6 +45,8 @@ class Training(Generic[AgentT]):
         settings.confirm(args)
         self.args, self.code, self.counters = args, code, Counters()
         args.exp_name = args.exp_name or code.script.stem
+        if args.eval_frequency and not args.eval_episodes:
+            raise UserError("--eval-frequency needs --eval-episodes of 1 or more")
         check_tracking(args)
         self.device = device = select_device(args)
         stored = RunFolder(args.run_dir).stored_config() if args.run_dir else None

@@ -1,6 +1,8 @@
 """Tasks with known values, used as `--env-id toy_envs:Name-v0`."""
 
 import random
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -84,6 +86,14 @@ class Unseeded(Table):
 
     def move(self, state, action):
         return None, random.SystemRandom().random()
+
+
+class Blocking(Table):
+    """Waits for ever, as on a simulator that has died."""
+
+    def move(self, state, action):
+        Path("blocked").touch()
+        time.sleep(10**6)
 
 
 class Counter(gymnasium.Env):
@@ -199,7 +209,7 @@ def register(name, cls, time_limit=None, **kwargs):
     )
 
 
-for task in (Chain, Corridor, LateCoin, Exploding, NanReward, Unseeded, Lasting, Echo):
+for task in (Chain, Corridor, LateCoin, Exploding, NanReward, Unseeded, Blocking, Lasting, Echo):
     register(task.__name__, task)
 register("Endless", Endless, time_limit=2)
 register("Unlimited", Endless)

@@ -156,7 +156,7 @@ def test_continuous_and_bucketed_actions(script, evaluate):
     assert returns(evaluate(episodes=2)) == pytest.approx(final_returns("run"), rel=1e-5)
 
 
-def test_a_fork_evaluates_from_its_copy_and_finds_its_modules(tmp_path, monkeypatch):
+def test_a_fork_evaluates_from_its_copy_and_the_copies_of_its_modules(tmp_path, monkeypatch):
     fork = tmp_path / "project/fork.py"
     fork.parent.mkdir()
     source = script_path("dqn_atari").read_text()
@@ -166,14 +166,10 @@ def test_a_fork_evaluates_from_its_copy_and_finds_its_modules(tmp_path, monkeypa
     fork.with_name("forks_own.py").write_text("def go_on(obs): return obs.sum(1).long()")
     monkeypatch.syspath_prepend(fork.parent)
     train(fork, **TINY | {"env_id": "toy_envs:Chain-v0"})
-    fork.unlink()
-    done = cli("evaluate", Path("run").rename("moved"), "--episodes", 3)
-    assert returns(done.stdout) == [1, 1, 1]
-
     shutil.rmtree(fork.parent)
     del sys.modules["forks_own"]
-    with refused("No module named 'forks_own'.*PYTHONPATH"):
-        evaluate_command.main(["moved"])
+    done = cli("evaluate", Path("run").rename("moved"), "--episodes", 3)
+    assert returns(done.stdout) == [1, 1, 1]
 
 
 def test_atari_under_either_protocol_and_either_emulator(evaluate):

@@ -34,7 +34,7 @@ def test_what_a_run_leaves():
         "result.json",
     }
     config = read_config("run")
-    assert set(config["args"]) == set(vars(run.args))
+    assert set(config["args"]) == set(vars(run.args)) - {"left_out"}
     assert {"format_version", "protocol", "git_commit", "hardware"} <= set(config)
     assert config["versions"]["torch"] == torch.__version__
     rows = read_metrics("run")

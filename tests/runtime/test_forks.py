@@ -76,15 +76,6 @@ def test_annealing_reaches_a_forks_torch_optimizer():
     assert abs(run.agent.plain_adam.param_groups[0]["lr"] - 0.01 * 4 / 200) < 1e-12
 
 
-def test_a_buffer_of_edited_steps_is_not_resumed_as_one_of_plain_steps():
-    script = fork(
-        ("replay.add(envs.recv())", "replay.add((s := envs.recv())._replace(reward=-s.reward))")
-    )
-    train_until(200, script, **TINY)
-    with refused("edits or skips steps"):
-        train(script, **TINY)
-
-
 def test_a_fork_of_the_loop_alone_is_its_own_script():
     source = script_path("dqn_atari").read_text()
     imports = "from cleanrl_style.agents.dqn_atari import *\n"

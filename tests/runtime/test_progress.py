@@ -5,8 +5,9 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from support import TINY, assert_same_bits, read_model, train
+from support import TINY, assert_same_bits, each_turn, fork, read_model, train
 
+from cleanrl_style import run as run_module
 from cleanrl_style.runtime import forecast, progress
 from cleanrl_style.runtime.progress import Progress, duration
 
@@ -79,3 +80,24 @@ def test_the_forecast_changes_no_result(monkeypatch):
 def test_a_run_too_short_to_learn_says_so(capsys):
     train("dqn_atari", **TINY | {"total_timesteps": 50})
     assert "No update will be made" in capsys.readouterr().out
+
+
+def test_the_forecast_is_measured_when_update_takes_a_second_argument(clock, monkeypatch, capsys):
+    script = fork(
+        ("batch: Batch)", "batch: Batch, t: int)"),
+        ("replay.sample(args.batch_size))", "replay.sample(args.batch_size), t)"),
+    )
+    monkeypatch.setattr(run_module, "time", progress.time)
+
+    def tick(run):
+        clock.now += 2 if run.step >= 200 else 0.02
+
+    with each_turn(tick):
+        train(script, **TINY | {"learning_starts": 200})
+    assert re.findall(r"will take about (\d+) s", capsys.readouterr().out) == ["101"]
+
+
+def test_an_evaluation_that_idles_shows_that_it_goes_on(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LINE_SECONDS", 0)
+    train("dqn_atari", **TINY | {"env_id": "toy_envs:Lasting-v0", "eval_episodes": 2})
+    assert "evaluating: 0 of 2 episodes have ended, after 2 turns" in capsys.readouterr().out

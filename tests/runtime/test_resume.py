@@ -11,6 +11,8 @@ from support import (
     VALUE_AGENTS,
     assert_same_bits,
     assert_same_run,
+    each_turn,
+    fork,
     read_checkpoint,
     read_config,
     read_metrics,
@@ -128,17 +130,49 @@ def test_a_moved_run_resumes_with_other_operational_flags_on_more_cores(monkeypa
     assert_same_run("unbroken", "moved")
 
 
-def assert_refuses_to_resume(flags, message):
-    before = snapshot("run")
-    with refused(f"cannot resume.*{message}"):
-        train("dqn_atari", **flags)
-    assert snapshot("run") == before
+def assert_goes_on(flags, cause, script="dqn_atari"):
+    """From the checkpoint's own weights, with a full buffer, and with no update lost or added."""
+    stored, seen = read_checkpoint("run"), []
+
+    def look(run):
+        if run.step == stored["counters"]["global_step"]:
+            weights = {name: value.clone() for name, value in run.agent.state_dict().items()}
+            seen[:] = len(run.replay), weights
+
+    with each_turn(look):
+        train(script, **flags)
+    assert seen[0] >= stored["replay_size"]
+    assert_same_bits(seen[1], stored["agent"]["model"])
+    assert cause in read_config("run")["inexact_resumes"][-1]["cause"]
+    train(script, "unbroken", **flags)
+    assert series("run", "charts/updates") == series("unbroken", "charts/updates")
+    steps = [row["global_step"] for row in read_metrics("run")]
+    assert steps == sorted(steps) and steps[-1] == flags["total_timesteps"]
 
 
-def test_an_environment_that_does_not_repeat_is_refused():
+def test_an_environment_that_does_not_repeat_goes_on(capsys):
     flags = TINY | {"env_id": "toy_envs:Unseeded-v0"}
     train_until(200, "dqn_atari", **flags)
-    assert_refuses_to_resume(flags, "random numbers")
+    assert_goes_on(flags, "random numbers")
+    assert "not to an unbroken run's bits" in capsys.readouterr().out
+
+
+def test_a_stop_while_refilling_loses_nothing():
+    flags = TINY | {"env_id": "toy_envs:Unseeded-v0"}
+    train_until(200, "dqn_atari", **flags)
+    before = snapshot("run")["checkpoint.pt"]
+    train_until(200, "dqn_atari", **flags)
+    assert snapshot("run")["checkpoint.pt"] == before
+    assert_goes_on(flags, "random numbers")
+    assert len(read_config("run")["inexact_resumes"]) == 1
+
+
+def test_rewards_shaped_before_replay_add_go_on():
+    edit = "replay.add((s := envs.recv())._replace(reward=-s.reward))"
+    script = fork(("replay.add(envs.recv())", edit))
+    for step in (200, 300):
+        train_until(step, script, **TINY)
+    assert_goes_on(TINY, "before replay.add", script)
 
 
 def test_a_change_in_the_starts_of_later_episodes_is_noticed(monkeypatch):
@@ -151,13 +185,18 @@ def test_a_change_in_the_starts_of_later_episodes_is_noticed(monkeypatch):
         return (1 if seed is None else obs), info
 
     monkeypatch.setattr(toy_envs.Corridor, "reset", changed)
-    assert_refuses_to_resume(flags, "environment has changed")
+    assert_goes_on(flags, "environment has changed")
 
 
-def test_another_emulator_is_refused(monkeypatch):
+def test_after_another_emulator_later_resumes_are_exact_again(monkeypatch):
     train_until(40, "dqn_atari", **TINY_ATARI)
     monkeypatch.setitem(envpool_envs.PROTOCOLS["classic"], "frame_skip", 3)
-    assert_refuses_to_resume(TINY_ATARI, "EnvPool version")
+    shutil.copytree("run", "once")
+    train("dqn_atari", "once", **TINY_ATARI)
+    train_until(200, "dqn_atari", **TINY_ATARI)
+    train("dqn_atari", **TINY_ATARI)
+    assert ["EnvPool" in each["cause"] for each in read_config("run")["inexact_resumes"]] == [True]
+    assert_same_run("once", "run")
 
 
 @pytest.mark.parametrize("fate", ["ahead", "cut mid-line", "deleted"])
