@@ -4,13 +4,14 @@ Examples run in this process, at a tiny size. A Python block that starts with `#
 as that file.
 """
 
-import os
+import importlib.util
 import re
 import runpy
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from unittest import mock
@@ -24,6 +25,7 @@ from support import ROOT
 
 from cleanrl_style import flags, sweep
 from cleanrl_style.args import BaseArgs
+from cleanrl_style.networks import cnn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -124,10 +126,14 @@ def run_command(command):
         bash(command)
         return
     program, *words = bash(f"printf '%s\\0' {command}").stdout.split("\0")[:-1]
+    if "--step" in words:
+        words[words.index("--step") + 1] = str(CAPS["snapshot_frequency"])
     if program.endswith(".py"):
         run_python([program, *words])
     elif program != "python":  # `rl` is docker.md's alias
         run_python(["-m", "cleanrl_style", *words, *["--dry-run"] * ("--slurm" in words)])
+    elif "wandb_relay" in command:  # no run is tracked here
+        assert importlib.util.find_spec(words[1])
     elif "-m benchmarks." in command and "--dry-run" not in words:
         only_parse_flags(words)
     else:
@@ -162,16 +168,13 @@ def tiny(monkeypatch, tmp_path):
         for run in runs:
             run_python(run.command(1)[1:])
 
-    def replace_process(_, words):
-        run_python(words[1:])
-
     monkeypatch.setattr(BaseArgs, "__setattr__", set_capped)
     monkeypatch.setattr(envpool, "make_gymnasium", make_short)
     monkeypatch.setattr(sweep, "plan", plan_two_runs_a_script)
     monkeypatch.setattr(sweep, "run_here", run_in_turn)
-    monkeypatch.setattr(os, "execv", replace_process)
+    monkeypatch.setattr(cnn, "_mean_image", partial(cnn._mean_image, steps=1))
     # Rendering is most of a report's time, and the report's own tests cover it.
-    monkeypatch.setattr(Figure, "savefig", lambda _, path, **__: Path(path).touch())
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
     monkeypatch.syspath_prepend(tmp_path)
