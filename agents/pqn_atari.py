@@ -20,7 +20,7 @@ from torch import Tensor
 @dataclass(kw_only=True)
 class Args(BaseArgs):
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(10_000_000, 500_000, 1_600_000, 400_000)
+    total_timesteps: int = preset(10_000_000, 500_000, 1_000_000, 400_000)
     num_envs: int = preset(128, 4, 32, 32)
     gamma: float = preset(0.99, 0.99, 0.97, 0.99)
     anneal_lr: bool = preset(False, True, True, True)

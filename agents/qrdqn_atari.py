@@ -24,7 +24,7 @@ class Args(RunArgs):
     num_envs: int = preset(0, 16, 16, 16)
     buffer_size: int = preset(1_000_000, 10_000, 100_000, 120_000)
     learning_starts: int = preset(50_000, 10_000, 5_000, 2_000)
-    train_frequency: int = preset(4, 10, 8, 8)
+    train_frequency: int = preset(4, 10, 12, 8)
     target_network_frequency: int = preset(10_000, 500, 1_000, 250)
     batch_size: int = preset(32, 128, 64, 128)
     gamma: float = preset(0.99, 0.99, 0.97, 0.99)

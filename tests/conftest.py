@@ -12,6 +12,8 @@ os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTI
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).with_name("helpers")), os.environ.get("PYTHONPATH")])
 )
+# uv installs no bytecode, so each subprocess would otherwise compile torch anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 load_egl()  # before any test file imports envpool
 pytest.register_assert_rewrite("support")

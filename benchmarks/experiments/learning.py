@@ -12,7 +12,15 @@ from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
-VALUE = {"os_c51_atari": "OS-C51", "c51_atari": "C51", "dqn_atari": "DQN"}
+VALUE = {
+    "os_c51_atari": "OS-C51",
+    "c51_atari": "C51",
+    "dqn_atari": "DQN",
+    "rainbow_atari": "Rainbow",
+    "qrdqn_atari": "QR-DQN",
+    "iqn_atari": "IQN",
+    "pqn_atari": "PQN",
+}
 DDM, GUMBEL = {"sac_ddm": "DDM"}, {"sac_gumbel": "Gumbel"}
 DISCRETE = DDM | GUMBEL | {"sac_discrete": "Discrete SAC"}
 SAC = {"sac_continuous": "Continuous SAC"}
