@@ -25,6 +25,7 @@ from cleanrl_style.wrappers.observations import is_shifted
 # where short episodes use it up, the oldest transitions leave a little early.
 SPARE_FRAME_BYTES = 80_000_000
 GLIMPSE = 97  # checks look at one pixel in this many
+DIGEST_TURNS = 256  # playback is checked, and can begin, once in this many turns
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 T = TypeVar("T")
@@ -106,6 +107,7 @@ class Replay:
         self._envs, self._lengths = envs, envs.lengths.copy()
         self._frames_added = self._turns_added = self._oldest_turn = 0
         self._digest = 0  # of what was added, which a fork may have edited
+        self._digests: list[int] = []
         self._oldest_frames = np.zeros(self._n_turns, np.int64)  # that each turn's rows name
         # The last n turns, whose returns are still being summed.
         pending = (self.n_step, self._num_envs)
@@ -143,6 +145,8 @@ class Replay:
             else:
                 self._current[env] = self._store_start(start)
         self._turns_added += 1
+        if self._turns_added % DIGEST_TURNS == 0:
+            self._digests.append(self._digest)
         self._lengths[:] = self._envs.lengths
         self._move_window()
 
@@ -187,7 +191,17 @@ class Replay:
         """Only what playing the actions back does not bring: the extra column."""
         used = self.extras[: self._turns_added * self._num_envs]
         # A slice would be saved with all of the tensor behind it.
-        return {"extras": torch.from_numpy(used.numpy(force=True)), "digest": self._digest}
+        state = {"extras": torch.from_numpy(used.numpy(force=True)), "digest": self._digest}
+        # From a little before the oldest transition, its frames and its leaving are the same.
+        return state | {"digests": self._digests, "first_turn": self._oldest_turn - self._stack - 1}
+
+    def skip_to(self, state: dict[str, Any], turn: int) -> None:
+        """Let playback add from this turn on, at which the environments now are."""
+        self._turns_added = self._oldest_turn = turn
+        self.ids = range(turn * self._num_envs, turn * self._num_envs)
+        self._digests = state["digests"][: turn // DIGEST_TURNS]
+        self._digest, self._lengths = self._digests[-1], self._envs.lengths.copy()
+        self._current = np.array([self._store(obs) for obs in self._as_stacks(self._envs.obs)])
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call once the steps have been added again."""

@@ -21,8 +21,13 @@ class AtariEnvs(EnvPoolEnvs):
         self._opening_score = OPENING_SCORES.get(task.env_id) if task.rules > 1 else None
         self._unpaid = np.zeros(self.num_envs)  # by id: what the next step pays for the opening
         self._lives = np.zeros(self.num_envs, np.int32)
-        self.obs, info = self._pool.reset()
-        self._open(np.ones(self.num_envs, bool), info)
+        super()._start()
+
+    def _reset(self, rows: NDArray[np.bool_]) -> NDArray[Any]:
+        obs: NDArray[Any]
+        obs, info = self._pool.reset(self.ids[rows])
+        self._open(rows, info)
+        return obs
 
     def _recv(self) -> Outcome:
         next_obs, reward, terminated, truncated, info = self._pool.recv()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 from cleanrl_style.wrappers.actions import Actions
 from cleanrl_style.wrappers.catalog import JOINT_DISCRETE, envpool_spec, family, make_pool
 from cleanrl_style.wrappers.egl import INSTALL_EGL, load_egl, needs_egl
-from cleanrl_style.wrappers.envs import Envs, Outcome
+from cleanrl_style.wrappers.envs import Envs, Outcome, hashed_seeds
 from cleanrl_style.wrappers.observations import Observations
+from cleanrl_style.wrappers.pools import Pools
 from cleanrl_style.wrappers.tasks import Task
 
 PROTOCOLS: dict[str | None, dict[str, Any]] = {
@@ -45,13 +47,16 @@ class EnvPoolEnvs(Envs):
             self._cut_at = self._cut_at or _time_limit(envpool_spec(task.env_id))
             if self._cut_at:
                 options["max_episode_steps"] = self._cut_at + 1
-        self._pool = make_pool(
+        self._make_pool = partial(
+            make_pool,
             task.env_id,
-            seeds,
             num_threads=min(threads, len(seeds)),
             render_mode="rgb_array" if render else None,
             **options,
         )
+        self._pool = self._newest = self._make_pool(seeds)
+        self._seeds, self._generation, self._homes = seeds, 0, [self._pool] * len(seeds)
+        self.is_renewable = task.rules > 1
         spec = self._pool.spec
         self.time_limit = self._cut_at or _time_limit(spec)
         action_space = spec.gymnasium_action_space
@@ -67,7 +72,21 @@ class EnvPoolEnvs(Envs):
         self._start()
 
     def _start(self) -> None:
-        self.obs = self.observations.encode(self._pool.reset()[0])
+        self.obs = self._reset(np.ones(self.num_envs, bool))
+
+    def _reset(self, rows: NDArray[np.bool_]) -> NDArray[Any]:
+        return self.observations.encode(self._pool.reset(self.ids[rows])[0])
+
+    def renew(self, rows: list[int], generation: int) -> None:
+        if generation != self._generation:
+            seeds = [hashed_seeds([seed, generation], 1)[0] for seed in self._seeds]
+            self._newest, self._generation = self._make_pool(seeds), generation
+        for row in rows:
+            self._homes[row] = self._newest  # a pool that all have left is freed
+        have_arrived = all(home is self._newest for home in self._homes)
+        self._pool = self._newest if have_arrived else Pools(self._homes)
+        fresh = np.isin(self.ids, rows)
+        self.obs[fresh], self.scores[fresh], self.lengths[fresh] = self._reset(fresh), 0, 0
 
     def _send(self, action: NDArray[Any]) -> None:
         self._action = action if self._torques is None else self._torques[action]
@@ -87,7 +106,7 @@ class EnvPoolEnvs(Envs):
                 # EnvPool resets on the next step and ignores its action, so take that step now.
                 obs[ended] = encode(self._pool.step(self._action[ended], self.ids[ended])[0])
             if (cut := done & ~ended).any():
-                obs[cut] = encode(self._pool.reset(self.ids[cut])[0])
+                obs[cut] = self._reset(cut)
         return Outcome(reward.astype(np.float64), next_obs, terminated, done, obs, done, info)
 
     def render(self) -> NDArray[np.uint8]:

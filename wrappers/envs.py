@@ -56,11 +56,19 @@ class Outcome(NamedTuple):
     """By row, the scores of finished games that are not the sum of their rewards."""
 
 
+def hashed_seeds(keys: list[int], count: int) -> list[int]:
+    """Hashed, because with `seed + i` runs seeded 1 and 2 share all streams but one."""
+    hashed = np.random.SeedSequence(keys).generate_state(count)
+    return [1 + int(value) % (2**31 - 1) for value in hashed]
+
+
 class Envs(ABC):
     observations: Observations
     actions: Actions
     time_limit: int | None
     obs: NDArray[Any]
+    is_renewable = False
+    """Whether a fresh environment can take the place of one whose game is over."""
 
     def __init__(self, task: Task, num_envs: int) -> None:
         self.task = task
@@ -101,6 +109,10 @@ class Envs(ABC):
     def step(self, action: NDArray[Any]) -> Step:
         self.send(action)
         return self.recv()
+
+    def renew(self, rows: list[int], generation: int) -> None:
+        """Swap these for fresh environments, which their seeds and the generation alone decide."""
+        raise NotImplementedError
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         """Stop stepping the other environments, for good."""

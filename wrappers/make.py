@@ -5,14 +5,13 @@ from contextlib import closing
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
 from gymnasium import Space
 
 from cleanrl_style.wrappers.actions import Actions, Choice
 from cleanrl_style.wrappers.atari_envs import AtariEnvs
 from cleanrl_style.wrappers.catalog import envpool_spec
 from cleanrl_style.wrappers.envpool_envs import EnvPoolEnvs
-from cleanrl_style.wrappers.envs import Envs
+from cleanrl_style.wrappers.envs import Envs, hashed_seeds
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.gymnasium_envs import GymnasiumEnvs, make_gymnasium_env
 from cleanrl_style.wrappers.observations import holds_images
@@ -28,9 +27,7 @@ class Stream(IntEnum):
 
 
 def env_seeds(seed: int, stream: Stream, count: int) -> list[int]:
-    """Hashed, because with `seed + i` runs seeded 1 and 2 share all streams but one."""
-    hashed = np.random.SeedSequence([seed, stream]).generate_state(count)
-    return [1 + int(value) % (2**31 - 1) for value in hashed]
+    return hashed_seeds([seed, stream], count)
 
 
 def make_envs(

@@ -2,12 +2,15 @@
 
 import dataclasses
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import torch
 
 from cleanrl_style.compute.device import random_state, set_random_state
+from cleanrl_style.priorities import PrioritizedReplay
+from cleanrl_style.replay import DIGEST_TURNS, Replay
 from cleanrl_style.runtime import agents
 from cleanrl_style.runtime.folder import FORMAT_VERSION, RunFolder, write_tensors
 from cleanrl_style.runtime.loop import Loop
@@ -126,13 +129,13 @@ class Checkpoints:
         say(f"Resuming from step {step:,}, by replaying its actions.")
         if restarts := history.get("restarts"):
             training.restart_envs(restarts)
-        blank = torch.zeros(args.num_envs, *training.agent.extra_shape)
+        needed = self._first_needed_turn(checkpoint)
+        first = training.envs.earliest_turn(history, needed)
+        steps = (len(history["actions"]) - first) * args.num_envs
         try:
-            with closing(Progress("resuming", len(history["actions"]) * args.num_envs)) as progress:
-                for played in training.envs.play_back(history):
-                    if replay is not None:
-                        replay.add(played, blank)
-                    progress.show(training.envs.turns * args.num_envs)
+            with closing(Progress("resuming", steps)) as progress:
+                for turns, _ in enumerate(self._turns(checkpoint, needed if first else 0), 1):
+                    progress.show(turns * args.num_envs)
                     if stop.signal:
                         say(f"Stopped. {self._folder.path} is as it was.")
                         stop.exit()
@@ -151,6 +154,27 @@ class Checkpoints:
         if replay is not None:
             self.refill = checkpoint.get("replay_size", min(step, replay.capacity))
         return False
+
+    def _first_needed_turn(self, checkpoint: dict[str, Any]) -> int:
+        envs, replay = self._training.envs, self._training.replay
+        turn: int = len(checkpoint["envs"]["actions"]) - 1
+        if replay is not None:
+            is_ours = type(replay).add in (Replay.add, PrioritizedReplay.add)
+            turn = checkpoint["replay"].get("first_turn", 0) if is_ours else 0
+        # A fork's transform or `add` may keep count of every step since the first.
+        return 0 if envs.transform else max(0, turn - turn % DIGEST_TURNS)
+
+    def _turns(self, checkpoint: dict[str, Any], first: int) -> Iterator[None]:
+        envs, replay = self._training.envs, self._training.replay
+        if first:
+            yield from envs.skip_to(checkpoint["envs"], first)
+            if replay is not None:
+                replay.skip_to(checkpoint["replay"], first)
+        blank = torch.zeros(envs.inner.num_envs, *self._training.agent.extra_shape)
+        for step in envs.play_back(checkpoint["envs"]):
+            if replay is not None:
+                replay.add(step, blank)
+            yield
 
     def _foreign(self) -> UserError:
         return UserError(f"{self._folder.checkpoint} is another run's: put this run's own back")

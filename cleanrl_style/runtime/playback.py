@@ -1,4 +1,8 @@
-"""Training environments that remember every action, so that a run can be played back to resume."""
+"""Training environments that remember every action, so that a run can be played back to resume.
+
+A long run is cut into generations. In each, an environment gives way to a fresh one when its game
+ends. So playback need not start at the run's first step.
+"""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,11 +14,13 @@ import torch
 from torch import Tensor
 
 from cleanrl_style.compute.device import staged
+from cleanrl_style.replay import DIGEST_TURNS
 from cleanrl_style.wrappers.envs import Envs, Episode, Step
 from cleanrl_style.wrappers.errors import Diverged, UserError
 
-DIGEST_TURNS = 256  # a playback that went wrong is noticed within this many turns
-
+# Stored runs resume exactly only with the values that they were made with.
+GENERATION_STEPS = 1_000_000
+FEWEST_GENERATION_TURNS = 8192  # a fresh emulator costs as much as a few hundred of its steps
 
 Transform = Callable[[Step], Step]
 
@@ -35,7 +41,7 @@ class RecordedEnvs:
         self, make: Callable[[int], Envs], device: torch.device, transform: Transform | None = None
     ) -> None:
         """`make` is given the number of restarts, which its seeds must depend on."""
-        self._make, self._device, self._transform = make, device, transform
+        self._make, self._device, self.transform = make, device, transform
         self.divergence: Diverged | None = None
         """Raised inside the script's loop, where the run could not see it."""
         self._start(0)
@@ -53,6 +59,9 @@ class RecordedEnvs:
         self._actions = bytearray()
         self._digest = zlib.crc32(envs.obs.tobytes())
         self._digests: list[int] = []
+        self._period = max(GENERATION_STEPS // envs.num_envs, FEWEST_GENERATION_TURNS)
+        self._renewals: dict[int, list[int]] = {}  # the environments that were fresh at a turn
+        self._generations = np.zeros(envs.num_envs, int)
         self._on_its_way: tuple[Tensor, torch.cuda.Event] | None = None
 
     @property
@@ -86,15 +95,23 @@ class RecordedEnvs:
         self._send_what_waits()
         step = self.inner.recv()
         self._actions += step.action.tobytes()
+        self.turns += 1
+        generation = self.turns // self._period if self.inner.is_renewable else 0
+        if due := [end.env for end in step.episodes if self._generations[end.env] < generation]:
+            self._renew(due)
         channels = step.next_obs.shape[1] // self.inner.observations.stack
         frames, starts = step.next_obs[:, -channels:], step.obs[step.done]
         for part in (frames, starts, step.reward, step.terminated, step.done):
             self._digest = zlib.crc32(part.tobytes(), self._digest)
-        self.turns += 1
         if self.turns % DIGEST_TURNS == 0:
             self._digests.append(self._digest)
         self.episodes = step.episodes
-        return step if self._transform is None else self._transformed(step, self._transform)
+        return step if self.transform is None else self._transformed(step, self.transform)
+
+    def _renew(self, rows: list[int]) -> None:
+        self._renewals[self.turns] = rows
+        self._generations[rows] = generation = self.turns // self._period
+        self.inner.renew(rows, generation)
 
     def _transformed(self, step: Step, transform: Transform) -> Step:
         changed = transform(step)
@@ -114,12 +131,37 @@ class RecordedEnvs:
             "actions": torch.from_numpy(actions.reshape(shape)),
             "digests": [*self._digests, self._digest],
             "restarts": self.restarts,
+            "renewals": self._renewals,
             "envpool": version("envpool"),
         }
 
+    def earliest_turn(self, state: dict[str, Any], turn: int) -> int:
+        """Where playback must start, for every environment to be as it was at `turn`."""
+        fresh_at = np.zeros(self.inner.num_envs, int)
+        for then, rows in state.get("renewals", {}).items():
+            fresh_at[rows if then <= turn else []] = then
+        return int(fresh_at.min())
+
+    def skip_to(self, state: dict[str, Any], turn: int) -> Iterator[None]:
+        """Bring fresh environments to a multiple of DIGEST_TURNS, by as few steps as can be.
+
+        Until its renewal an environment plays another game than it did, which nothing sees.
+        """
+        actions, renewals = state["actions"].numpy(), state["renewals"]
+        for self.turns in range(self.earliest_turn(state, turn), turn + 1):
+            if self.turns in renewals:
+                self._renew(renewals[self.turns])
+            if self.turns < turn:
+                self.inner.step(actions[self.turns])
+                yield
+        self._actions = bytearray(actions[:turn].tobytes())
+        self._renewals = {then: rows for then, rows in renewals.items() if then <= turn}
+        self._digests = state["digests"][: turn // DIGEST_TURNS]
+        self._digest = self._digests[-1]
+
     def play_back(self, state: dict[str, Any]) -> Iterator[Step]:
-        """Take fresh environments through a stored run's actions."""
-        for action in state["actions"].numpy():
+        """Take the environments through the rest of a stored run's actions."""
+        for action in state["actions"].numpy()[self.turns :]:
             self.inner.send(action)
             yield self.recv()
             if self.turns % DIGEST_TURNS == 0:

@@ -79,7 +79,8 @@ class Training(Generic[AgentT]):
 
     def _make_envs(self, restarts: int) -> Envs:
         args = self.args
-        seed, threads = args.seed + (restarts << 32), args.num_threads or cores()
+        # Seeds are hashed in words of 32 bits, and the second word tells evaluation's apart.
+        seed, threads = args.seed + (restarts << 64), args.num_threads or cores()
         return make_envs(args.task, args.num_envs, seed, actions=args.actions, threads=threads)
 
     def _count_update(self) -> None:
