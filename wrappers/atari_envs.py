@@ -24,10 +24,9 @@ class AtariEnvs(EnvPoolEnvs):
         super()._start()
 
     def _reset(self, rows: NDArray[np.bool_]) -> NDArray[Any]:
-        obs: NDArray[Any]
         obs, info = self._pool.reset(self.ids[rows])
         self._open(rows, info)
-        return obs
+        return np.asarray(obs)
 
     def _recv(self) -> Outcome:
         next_obs, reward, terminated, truncated, info = self._pool.recv()

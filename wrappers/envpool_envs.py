@@ -54,7 +54,7 @@ class EnvPoolEnvs(Envs):
             render_mode="rgb_array" if render else None,
             **options,
         )
-        self._pool = self._newest = self._make_pool(seeds)
+        self._pool = self._newest = self._make_pool(seeds=seeds)
         self._seeds, self._generation, self._homes = seeds, 0, [self._pool] * len(seeds)
         self.is_renewable = task.rules > 1
         spec = self._pool.spec
@@ -80,7 +80,7 @@ class EnvPoolEnvs(Envs):
     def renew(self, rows: list[int], generation: int) -> None:
         if generation != self._generation:
             seeds = [hashed_seeds([seed, generation], 1)[0] for seed in self._seeds]
-            self._newest, self._generation = self._make_pool(seeds), generation
+            self._newest, self._generation = self._make_pool(seeds=seeds), generation
         for row in rows:
             self._homes[row] = self._newest  # a pool that all have left is freed
         have_arrived = all(home is self._newest for home in self._homes)

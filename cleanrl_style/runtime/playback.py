@@ -148,11 +148,12 @@ class RecordedEnvs:
         Until its renewal an environment plays another game than it did, which nothing sees.
         """
         actions, renewals = state["actions"].numpy(), state["renewals"]
-        for self.turns in range(self.earliest_turn(state, turn), turn + 1):
-            if self.turns in renewals:
-                self._renew(renewals[self.turns])
-            if self.turns < turn:
-                self.inner.step(actions[self.turns])
+        for now in range(self.earliest_turn(state, turn), turn + 1):
+            self.turns = now
+            if now in renewals:
+                self._renew(renewals[now])
+            if now < turn:
+                self.inner.step(actions[now])
                 yield
         self._actions = bytearray(actions[:turn].tobytes())
         self._renewals = {then: rows for then, rows in renewals.items() if then <= turn}
