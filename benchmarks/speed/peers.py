@@ -15,38 +15,63 @@ Report = Callable[[int], object]  # takes the steps so far
 BUFFER_SIZE, LEARNING_STARTS = 20_000, 1000
 
 
-def tianshou(env_id: str, batch_size: int, train_frequency: int, report: Report) -> None:
+def tianshou_agent(method: str, envs: Any) -> Any:
+    """With the sizes of our `paper` preset."""
+    from tianshou import algorithm
+    from tianshou.algorithm.modelfree import c51, iqn, qrdqn
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.env.atari import atari_network as nets
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.net.discrete import ImplicitQuantileNetwork
+
+    outputs = {"action_shape": int(envs.action_space.n)}
+    screen = {"c": 4, "h": 84, "w": 84, **outputs}
+    acting = {"action_space": envs.action_space, "eps_training": 0.01}
+    learning = {"optim": AdamOptimizerFactory(lr=2.5e-4), "target_update_freq": 2500}
+    if method == "rainbow":
+        policy = c51.C51Policy(model=nets.RainbowNet(**screen), **acting)
+        return algorithm.RainbowDQN(policy=policy, n_step_return_horizon=3, **learning)
+    if method == "qrdqn":
+        policy = qrdqn.QRDQNPolicy(model=nets.QRDQNet(**screen), **acting)
+        return algorithm.QRDQN(policy=policy, **learning)
+    if method == "iqn":
+        trunk = nets.DQNet(**screen, features_only=True)
+        net = ImplicitQuantileNetwork(preprocess_net=trunk, hidden_sizes=[512], **outputs)
+        policy = iqn.IQNPolicy(model=net, online_sample_size=64, target_sample_size=64, **acting)
+        return algorithm.IQN(policy=policy, **learning)
+    if len(shape := envs.observation_space.shape) == 3:
+        policy = c51.C51Policy(model=nets.C51Net(**screen), **acting)
+    else:
+        net = Net(state_shape=shape, hidden_sizes=(120, 84), softmax=True, num_atoms=101, **outputs)
+        policy = c51.C51Policy(model=net, num_atoms=101, v_min=-100, v_max=100, **acting)
+    return algorithm.C51(policy=policy, **learning)
+
+
+def tianshou(
+    method: str, env_id: str, batch_size: int, train_frequency: int, report: Report
+) -> None:
     import envpool
     import torch
-    from tianshou.algorithm import C51
-    from tianshou.algorithm.modelfree.c51 import C51Policy
-    from tianshou.algorithm.optim import AdamOptimizerFactory
-    from tianshou.data import Collector, VectorReplayBuffer
-    from tianshou.env.atari.atari_network import C51Net
-    from tianshou.utils.net.common import Net
+    from tianshou.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
     from tianshou.utils.torch_utils import policy_within_training_step
 
     atari = env_id.endswith("-v5")
     num_envs = 4 * train_frequency
     options = {"episodic_life": True, "reward_clip": True} if atari else {}
     envs = envpool.make_gymnasium(env_id, num_envs=num_envs, **options)
-    n_actions = int(envs.action_space.n)
-    if atari:
-        net, atoms = C51Net(c=4, h=84, w=84, action_shape=n_actions, num_atoms=51), {}
-        storage = {"ignore_obs_next": True, "save_only_last_obs": True, "stack_num": 4}
+    agent = tianshou_agent(method, envs).to("cuda" if torch.cuda.is_available() else "cpu")
+    storage = {"ignore_obs_next": True, "save_only_last_obs": True, "stack_num": 4} if atari else {}
+    if method == "rainbow":
+        replay = PrioritizedVectorReplayBuffer(
+            BUFFER_SIZE, num_envs, alpha=0.5, beta=0.4, **storage
+        )
     else:
-        atoms, storage = {"num_atoms": 101, "v_min": -100, "v_max": 100}, {}
-        shapes = {"state_shape": envs.observation_space.shape, "action_shape": n_actions}
-        net = Net(**shapes, hidden_sizes=(120, 84), softmax=True, num_atoms=101)
-    policy = C51Policy(model=net, action_space=envs.action_space, eps_training=0.01, **atoms)
-    agent = C51(policy=policy, optim=AdamOptimizerFactory(lr=2.5e-4), target_update_freq=2500)
-    agent.to("cuda" if torch.cuda.is_available() else "cpu")
-    replay = VectorReplayBuffer(BUFFER_SIZE, buffer_num=num_envs, **storage)
+        replay = VectorReplayBuffer(BUFFER_SIZE, num_envs, **storage)
     collector = Collector(agent, envs, replay, exploration_noise=True)
     collector.reset()
     collector.collect(n_step=LEARNING_STARTS)
     while True:
-        with policy_within_training_step(policy):
+        with policy_within_training_step(agent.policy):
             collector.collect(n_step=num_envs)
             for _ in range(num_envs // train_frequency):
                 agent.update(replay, batch_size)
@@ -91,8 +116,11 @@ def _learn(algorithm: Any, policy: str, envs: Any, report: Report, **options: An
 
 
 PEERS: dict[str, Callable[[Report], None]] = {
-    "tianshou-c51": partial(tianshou, "Breakout-v5", 32, 4),
-    "tianshou-cartpole": partial(tianshou, "CartPole-v1", 128, 10),
+    **{
+        f"tianshou-{method}": partial(tianshou, method, "Breakout-v5", 32, 4)
+        for method in ("c51", "rainbow", "qrdqn", "iqn")
+    },
+    "tianshou-cartpole": partial(tianshou, "c51", "CartPole-v1", 128, 10),
     "sb3-dqn": sb3_dqn,
     "sb3-sac": sb3_sac,
     "sbx-sac": sbx_sac,
