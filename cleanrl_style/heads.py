@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks import MLP, WIDE_LAYER, encoder
+from cleanrl_style.networks.layers import linear
 from cleanrl_style.wrappers.envs import Envs
 
 
@@ -90,14 +91,14 @@ class NoisyLinear(nn.Module):
             nn.init.constant_(sigma, self.sigma * bound)
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = _linear(x, self.weight, self.bias, self.dtype).float()
-        if not self.training:
-            return mean
-        normal = torch.randn(sum(self.weight.shape), device=x.device)
-        of_outputs, of_inputs = normal.abs().sqrt_().copysign_(normal).split([*self.weight.shape])
-        # Scaling the inputs and outputs costs less than making the noisy weights.
-        spread = _linear(x * of_inputs, self.weight_sigma, self.bias_sigma, self.dtype)
-        return torch.addcmul(mean, spread.float(), of_outputs)
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
+        if self.training:
+            normal = torch.randn(sum(weight.shape), device=x.device)
+            of_outputs, of_inputs = normal.abs().sqrt_().copysign_(normal).split([*weight.shape])
+            weight = torch.addcmul(weight, self.weight_sigma, of_outputs[:, None] * of_inputs)
+            bias = torch.addcmul(bias, self.bias_sigma, of_outputs)
+        return linear(_cast(x, weight, self.dtype), weight, bias).float().contiguous()
 
 
 class QuantileEmbedding(nn.Module):
@@ -115,12 +116,13 @@ class QuantileEmbedding(nn.Module):
     def forward(self, features: Tensor, tau: Tensor) -> Tensor:
         """[batch, features] and [batch, n] to [batch · n, features], for a `head`."""
         cosines = (tau.reshape(-1, 1) * self.frequencies).cos()
-        phi = _linear(cosines, self.linear.weight, self.linear.bias, self.dtype).relu_()
+        cosines = _cast(cosines, self.linear.weight, self.dtype)
+        weight, bias = self.linear.weight.to(cosines.dtype), self.linear.bias.to(cosines.dtype)
+        phi = F.linear(cosines, weight, bias).relu_()
         return (phi.view(*tau.shape, -1) * features[:, None].to(phi.dtype)).flatten(0, 1)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
-    """In `dtype` only where the layer is wide enough to repay the casts."""
-    if dtype != torch.float32 and x.shape[0] * weight.numel() < WIDE_LAYER:
-        dtype = torch.float32
-    return F.linear(x.to(dtype), weight.to(dtype), bias.to(dtype))
+def _cast(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """To `dtype` only where the layer is wide enough to repay the casts."""
+    is_narrow = dtype != torch.float32 and x.shape[0] * weight.numel() < WIDE_LAYER
+    return x.to(torch.float32 if is_narrow else dtype)

@@ -14,12 +14,16 @@ class Conv(nn.Conv2d):
         return F.conv2d(x, weight, bias, self.stride, self.padding)
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    weight, bias = weight.to(x.dtype), bias.to(x.dtype)
+    if x.is_cpu and x.dtype == torch.float32 and x.ndim == 2:
+        return torch.addmm(bias[:, None], weight, x.T.contiguous()).T  # threads share this better
+    return F.linear(x, weight, bias)
+
+
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
-        if x.is_cpu and x.dtype == torch.float32:  # there, threads share this order out better
-            return torch.addmm(bias[:, None], weight, x.T.contiguous()).T
-        return F.linear(x, weight, bias)
+        return linear(x, self.weight, self.bias)
 
 
 class ChannelNorm(nn.LayerNorm):
