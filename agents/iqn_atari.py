@@ -21,7 +21,7 @@ from torch import Tensor, nn
 @dataclass(kw_only=True)
 class Args(RunArgs):
     # preset(paper on Atari, paper on vectors, quick on Atari, quick on vectors)
-    total_timesteps: int = preset(10_000_000, 500_000, 400_000, 200_000)
+    total_timesteps: int = preset(10_000_000, 500_000, 560_000, 200_000)
     num_envs: int = preset(0, 16, 16, 16)
     buffer_size: int = preset(1_000_000, 10_000, 100_000, 120_000)
     learning_starts: int = preset(50_000, 10_000, 5_000, 2_000)

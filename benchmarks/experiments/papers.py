@@ -41,7 +41,7 @@ SHORTENED = {DISCRETE_WALKER: 640_000, SWIMMER: 480_000}
 
 # Results of seeds 1 to 3 guided these scripts' quick presets, so those seeds cannot judge them.
 GUIDED = {
-    PONG: ("c51_atari", "dqn_atari", "sac_ddm", "sac_gumbel", "sac_discrete"),
+    PONG: ("c51_atari", "dqn_atari", "iqn_atari", "sac_ddm", "sac_gumbel", "sac_discrete"),
     CARTPOLE: ("dqn_atari",),
 }
 
