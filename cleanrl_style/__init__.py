@@ -6,10 +6,11 @@ import signal
 import sys
 import threading
 from importlib import import_module
-from types import TracebackType
+from traceback import walk_stack
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
-from cleanrl_style.wrappers.errors import Diverged, UserError
+from cleanrl_style.wrappers.errors import Diverged, UserError, interrupted_imports
 
 if TYPE_CHECKING:
     from cleanrl_style.runtime.in_python import train
@@ -23,7 +24,6 @@ __all__ = ["Diverged", "UserError", "load", "train"]
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _show_traceback = sys.excepthook
-_interrupts: list[KeyboardInterrupt] = []
 
 
 def __getattr__(name: str) -> Any:
@@ -33,9 +33,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def _interrupt(*_: object) -> None:
-    """As Python's own handler, but noted: a compiled library that is loading drops the cause."""
-    _interrupts[:] = [KeyboardInterrupt()]
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    """As Python's own handler, but noted if it may get lost."""
+    if any("importlib._bootstrap" in each.f_code.co_filename for each, _ in walk_stack(frame)):
+        interrupted_imports[:] = [KeyboardInterrupt()]
     raise KeyboardInterrupt
 
 
@@ -44,8 +45,8 @@ def _end_in_one_line(
 ) -> None:
     """For what nothing caught. It is set on import, as Ctrl-C may come while torch loads."""
     cause: BaseException | None = error
-    if _interrupts and isinstance(error, ImportError):
-        cause = _interrupts[0]
+    if interrupted_imports:
+        cause = interrupted_imports.pop()
     while cause and not isinstance(cause, KeyboardInterrupt):
         cause = cause.__context__  # an interrupted import may raise something else
     if cause and not sys.flags.inspect and not hasattr(sys, "ps1"):

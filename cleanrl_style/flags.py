@@ -21,7 +21,7 @@ from cleanrl_style.runtime.values import (
     unknown_flag,
     whole_number,
 )
-from cleanrl_style.wrappers.errors import UserError
+from cleanrl_style.wrappers.errors import UserError, heed_interrupted_imports
 
 A = TypeVar("A", bound=BaseArgs)
 T = TypeVar("T")
@@ -29,7 +29,9 @@ T = TypeVar("T")
 
 def parse(cls: type[A], argv: Sequence[str] | None = None) -> A:
     """A script's arguments. It gives what `Args(**typed_flags)` gives."""
-    return cls(**typed_flags(cls, sys.argv[1:] if argv is None else argv))
+    args = cls(**typed_flags(cls, sys.argv[1:] if argv is None else argv))
+    heed_interrupted_imports()
+    return args
 
 
 def typed_flags(cls: type[BaseArgs], argv: Sequence[str]) -> dict[str, Any]:
@@ -54,6 +56,7 @@ def parse_flags(cls: type[T], argv: Sequence[str] | None = None, **options: Any)
     """tyro on any dataclass, plus `1e6`, `--track=True`, any letter case, and `Rule`s."""
     parsed: T = _read(cls, _normalize(cls, sys.argv[1:] if argv is None else argv), **options)
     check_rules(cls, vars(parsed))
+    heed_interrupted_imports()
     return parsed
 
 

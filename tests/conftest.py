@@ -1,6 +1,7 @@
 """What every test gets: one thread, an empty working folder, and no network."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,8 @@ pytest.register_assert_rewrite("support")
 @pytest.fixture(autouse=True)
 def _work_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    before = {*sys.modules}
+    yield
+    for name in sys.modules.keys() - before:  # another test may write a module of the same name
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]

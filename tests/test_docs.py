@@ -10,7 +10,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -178,11 +177,6 @@ def tiny(monkeypatch, tmp_path):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
     monkeypatch.syspath_prepend(tmp_path)
-    yield
-    for name, module in [*sys.modules.items()]:
-        with suppress(AttributeError, KeyError, TypeError):
-            if Path(vars(module)["__file__"]).is_relative_to(tmp_path):
-                del sys.modules[name]
 
 
 @each_page

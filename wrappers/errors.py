@@ -1,4 +1,4 @@
-"""The errors that the user can put right."""
+"""The errors that the user can put right, or has caused."""
 
 
 class UserError(Exception):
@@ -7,3 +7,12 @@ class UserError(Exception):
 
 class Diverged(UserError):
     """A loss, a weight or an action is no longer finite."""
+
+
+interrupted_imports: list[KeyboardInterrupt] = []
+"""A library that is loading may swallow Ctrl-C, and then fail in some other way."""
+
+
+def heed_interrupted_imports() -> None:
+    if interrupted_imports:
+        raise interrupted_imports.pop()

@@ -26,8 +26,9 @@ def describe_run(
     args: BaseArgs, code: Code, device: torch.device, stored: dict[str, Any] | None, run_id: str
 ) -> dict[str, Any]:
     """A resumed run keeps its id, and lists each earlier set-up that differs from this one."""
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     setup = {
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+        "versions": versions | {"torch": str(torch.__version__)},  # which names its CUDA build
         "git_commit": _git_commit(code.script.parent),
         "hardware": {
             "cpu": cpu_name(),

@@ -14,6 +14,7 @@ from support import (
     TINY,
     argv,
     command,
+    fork,
     read_checkpoint,
     read_metrics,
     refused,
@@ -83,6 +84,15 @@ def test_ctrl_c_while_libraries_load_is_one_line(module):
         wait_until(lambda: f"/{module}/" in Path(f"/proc/{process.pid}/maps").read_text(), process)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "Interrupted.\n" and process.returncode == 130
+
+
+def test_ctrl_c_that_a_loading_library_swallows_still_ends_the_run():
+    script = fork(("import torch\n", "import torch\nimport careless\n"))
+    Path(script).with_name("careless.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\nexcept:\n    pass"
+    )
+    process = run_process(command(script, **TINY))
+    assert process.stdout == "Interrupted.\n" and process.returncode == 130
 
 
 @pytest.mark.parametrize("run_dir", ["~nobody-at-all/a", "x" * 300, "file/run"])
