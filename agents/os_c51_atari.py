@@ -34,7 +34,7 @@ class Args(RunArgs):
     encoder: Encoder = preset("nature", "nature", "small", "small")
     hidden_sizes: tuple[int, ...] = preset((), (120, 84), (), (120, 84))
     layer_norm: bool = preset(False, False, False, True)
-    learning_rate: Positive = preset(2.5e-4, 2.5e-4, 6e-4, 1e-3)
+    learning_rate: Positive = preset(2.5e-4, 2.5e-4, 6e-4, 2e-3)
     """Adam's step size"""
     start_e: Share = 1.0
     """epsilon at the first step"""
@@ -42,7 +42,7 @@ class Args(RunArgs):
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.1, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
-    n_atoms: Several = preset(51, 101, 51, 101)
+    n_atoms: Several = preset(51, 101, 51, 21)
     """K, the number of atoms"""
     v_min: float = preset(-10.0, -100.0, -10.0, -100.0)
     """the lowest atom"""

@@ -12,10 +12,8 @@ from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
-VALUE = {
-    "os_c51_atari": "OS-C51",
-    "c51_atari": "C51",
-    "dqn_atari": "DQN",
+VALUE = {"os_c51_atari": "OS-C51", "c51_atari": "C51", "dqn_atari": "DQN"}
+BASELINES = {
     "rainbow_atari": "Rainbow",
     "qrdqn_atari": "QR-DQN",
     "iqn_atari": "IQN",
@@ -26,10 +24,15 @@ DISCRETE = DDM | GUMBEL | {"sac_discrete": "Discrete SAC"}
 SAC = {"sac_continuous": "Continuous SAC"}
 # A task, the return to reach, and the scripts that should reach it.
 TARGETS = [
-    ("Pong-v5", 18, VALUE),
+    ("Pong-v5", 18, VALUE | BASELINES),
     ("Breakout-v5", 30.5, {"os_c51_atari": "OS-C51"}),
     ("Pong-v5", 15, DISCRETE),
-    ("CartPole-v1", 475, VALUE | DISCRETE),
+    ("CartPole-v1", 475, VALUE | BASELINES | DISCRETE),
+    (
+        "Acrobot-v1",
+        -100,
+        VALUE,
+    ),
     ("LunarLander-v3", 200, DISCRETE),
     ("Reacher-v5", -6, DDM | GUMBEL | SAC),
     ("BipedalWalker-v3", 280, DDM | SAC),
