@@ -156,6 +156,8 @@ class BaseArgs(metaclass=_Resolving):
 
     cuda: bool = operational(True)
     """use a GPU when there is one"""
+    compile: bool = operational(True)
+    """on a CPU, compile the update. By default, only in runs long enough to repay that"""
     cuda_graphs: bool = operational(True)
     """on a GPU, replay acting, sampling and updates from CUDA graphs"""
     torch_deterministic: bool = operational(True)

@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-# Batch normalization changes these, and its schema does not say so.
-SILENTLY_WRITTEN = ("running_mean", "running_var")
+from cleanrl_style.compute.tracing import storages, written_storages
+
 LANES = 16
 # Adam's kernel gives a tensor one block of threads for each 65,536 elements, and so is slow on
 # few tensors. One launch takes up to 36.
@@ -140,21 +139,3 @@ def _pieces(dense: Tensor) -> tuple[Tensor, ...]:
     size = dense.numel()
     piece = -(-size // (ADAM_PIECES * SMALLEST_PIECE)) * SMALLEST_PIECE
     return torch.split(dense.detach().as_strided((size,), (1,)), piece)
-
-
-def storages(tree: Any) -> set[torch.UntypedStorage]:
-    return {leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)}
-
-
-def written_storages(
-    operation: OpOverload, args: Any, kwargs: dict[str, Any]
-) -> set[torch.UntypedStorage]:
-    declared = operation._schema.arguments
-    given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
-    return storages(
-        [
-            given.get(each.name)
-            for each in declared
-            if each.is_write or each.name in SILENTLY_WRITTEN
-        ]
-    )

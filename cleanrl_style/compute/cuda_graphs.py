@@ -30,6 +30,8 @@ class Graphed:
     graph of its own. Capture comes at the fourth call, and so after a checkpoint is restored.
     """
 
+    graph_state = ()
+
     def __init__(
         self, function: Callable[..., Any], device: torch.device, agent: nn.Module | None = None
     ) -> None:
@@ -58,7 +60,7 @@ class Graphed:
             self._graphs[key] = _Graph(call, leaves, self._device)
         result = self._graphs[key].call(leaves)
         if self._agent is not None and not self._watch:  # now that what is made lazily has been
-            self._watch = Watch(self._agent, self.__wrapped__, unwatched=Graphed)
+            self._watch = Watch(self._agent, self.__wrapped__)
         return result
 
     def _find_obstacle(self, key: tuple[Any, ...]) -> str | None:

@@ -1,4 +1,4 @@
-"""What a CUDA graph would get wrong. It replays kernels, and none of the Python that chose them."""
+"""What a graph or a compiled program would get wrong: it runs none of the Python that made it."""
 
 import functools
 import inspect
@@ -27,6 +27,8 @@ UNWATCHABLE = (
     *(Iterator, torch.optim.Optimizer),
 )
 
+HOW_IT_LEARNS = operator.attrgetter("requires_grad", "_backward_hooks")
+
 BUILT_IN_SLOTS: dict[type, tuple[str, ...]] = {
     CellType: ("cell_contents",),
     MethodType: ("__self__", "__func__"),
@@ -41,8 +43,8 @@ class Watch:
     """The Python values that a method can reach: through its agent, and through the globals,
     closures and classes of any code that is not a library's."""
 
-    def __init__(self, agent: object, method: Any, unwatched: type) -> None:
-        self._unwatched, self._seen = unwatched, set[int]()
+    def __init__(self, agent: object, method: Any) -> None:
+        self._seen = set[int]()
         self._groups: dict[str, Collection[Any]] = {}
         self._tensors: list[Tensor] = []
         self._obstacle: str | None = None
@@ -55,6 +57,7 @@ class Watch:
         self._filled = [group for group in self._groups.values() if group]
         self._flat = [*chain.from_iterable(self._values.values())]
         self._addresses = [*map(Tensor.data_ptr, self._tensors)]
+        self._learning = [*map(HOW_IT_LEARNS, self._tensors)]
 
     def obstacle(self) -> str | None:
         """Quick, as it is asked before every replay."""
@@ -63,14 +66,17 @@ class Watch:
             return f"a Python value in {next(changed)} changes"
         if self._addresses != [*map(Tensor.data_ptr, self._tensors)]:
             return "a tensor's .data is replaced"
+        if self._learning != [*map(HOW_IT_LEARNS, self._tensors)]:
+            return "a tensor's requires_grad or hooks change"
         return self._obstacle
 
     def _visit(self, path: str, value: Any) -> None:
-        if id(value) in self._seen or isinstance(value, self._unwatched):
+        if id(value) in self._seen:
             return
         self._seen.add(id(value))
         if isinstance(value, Tensor):
             self._tensors.append(value)
+            self._visit(f"{path}'s hooks", value._backward_hooks)
         elif isinstance(value, UNWATCHABLE):
             self._obstacle = f"{path} is a {type(value).__name__}, whose state is in Python"
         elif hasattr(type(value), "graph_state"):  # names all of it that a graph depends on
@@ -144,7 +150,13 @@ def _is_users(module_globals: Mapping[str, Any]) -> bool:
 
 
 def _same(first: list[Any], second: list[Any]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
+    """Equal numbers are the same, as a resumed run's are other objects than the script's."""
+    if len(first) != len(second):
+        return False
+    return all(map(operator.is_, first, second)) or all(
+        a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 class Rehearsal(TorchDispatchMode):

@@ -80,7 +80,7 @@ def export_program(
 def _check(
     loaded: nn.Module, agent: BaseAgent, actions: Actions, batches: Sequence[Tensor]
 ) -> None:
-    watch, draws = Watch(agent, agent.play, unwatched=torch.optim.Optimizer), python_random_state()
+    watch, draws = Watch(agent, agent.play), python_random_state()
     harmless = watch.obstacle()  # such as a NumPy array that is only there
     for seed, obs in enumerate(batches):
         torch.manual_seed(seed)

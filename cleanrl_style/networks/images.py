@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
@@ -34,7 +35,9 @@ class ImageCheck:
         if not images.is_floating_point() or images.is_meta or torch.compiler.is_compiling():
             return
         if (kind := (len(images), torch.is_grad_enabled())) not in self._checked:
-            if len(images) and images.abs().max() < DIM and images.frac().any():
+            with _disable_current_modes():  # no part of a traced update
+                look_scaled = len(images) and images.abs().max() < DIM and bool(images.frac().any())
+            if look_scaled:
                 raise UserError(
                     "these images look scaled already, as by / 255. This network scales them "
                     "itself: give it pixels from 0 to 255"

@@ -113,8 +113,7 @@ class Adam:
         if self.max_grad_norm:
             norm = torch.nn.utils.get_total_norm(gradients)
             scale = (self.max_grad_norm / (norm + 1e-6)).clamp_(max=1)
-            if not (scale.is_cpu and scale == 1):  # a GPU would have to wait to tell
-                gradients = torch._foreach_mul(list(gradients), scale)
+            gradients = torch._foreach_mul(list(gradients), scale)
         if len(found) == len(self.parameters):
             self.steps.add_(self._one)  # quicker than a Python number
         else:

@@ -21,13 +21,17 @@ class Target(Generic[Network]):
     the last sync. Other layers, such as noisy ones, keep the mode that they had.
     """
 
-    graph_state = ("network",)  # the count of syncs is only for the log
+    graph_state = ("network",)
 
     def __init__(self, online: Network) -> None:
         if not isinstance(online, nn.Module):
             raise UserError(f"Target takes an nn.Module, not a {type(online).__name__}")
         self.network = copy.deepcopy(online).requires_grad_(False)
-        self.syncs = 0
+        # In a tensor, so that a graph or a compiled update that syncs also counts.
+        self._syncs, self._one = (
+            torch.zeros((), dtype=torch.int64),
+            torch.ones((), dtype=torch.int64),
+        )
         pairs = [*zip(self.network.modules(), online.modules(), strict=True)]
         for own, _ in pairs:
             if isinstance(own, _NormBase | _DropoutNd) or type(own).__module__.startswith("torch."):
@@ -39,6 +43,14 @@ class Target(Generic[Network]):
         modules = [module for pair in pairs for module in pair]
         self._tables = [table for m in modules for table in (m._modules, m._parameters) if table]
         self._parts = self._current_parts()
+
+    @property
+    def syncs(self) -> int:
+        return int(self._syncs)
+
+    @syncs.setter
+    def syncs(self, count: int) -> None:
+        self._syncs.fill_(count)
 
     def __call__(self, *inputs: Any, **named: Any) -> Tensor:
         output: Tensor = self.network(*inputs, **named)
@@ -63,7 +75,7 @@ class Target(Generic[Network]):
             for name, buffer in own._buffers.items():
                 if buffer is not None:
                     buffer.copy_(getattr(online, name))
-        self.syncs += 1
+        self._syncs.add_(self._one)
 
     def _current_parts(self) -> list[object]:
         return [self.network, *(part for table in self._tables for part in table.values())]

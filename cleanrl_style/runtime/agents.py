@@ -1,6 +1,5 @@
 """Build a script's agent, and take its model out and put one in."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor
 from cleanrl_style import optim
 from cleanrl_style.agent import AgentT, BaseAgent
 from cleanrl_style.args import BaseArgs
+from cleanrl_style.compute.compiled import Compiled
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.runtime.state import Survey, is_optimizer
 from cleanrl_style.wrappers.envs import Envs
@@ -23,7 +23,7 @@ def build(
     device: torch.device,
     before_update: Callable[[], None] | None = None,
 ) -> AgentT:
-    """The one place where `act` and `update` are wrapped."""
+    """The one place where `act` and `update` are wrapped. `before_update` is a training run's."""
     with device:
         agent = cls(args, envs)
     optim.configure(helpers(agent).values(), args)
@@ -31,15 +31,21 @@ def build(
         for name in ("act", "update"):
             setattr(agent, name, Graphed(getattr(agent, name), device, agent))
     if before_update:
-        update = agent.update
-
-        @functools.wraps(update, updated=())
-        def counted(*inputs: Any, **named: Any) -> Mapping[str, Tensor]:
-            before_update()
-            return update(*inputs, **named)
-
-        agent.update = counted
+        compiles = args.compile and device.type == "cpu"
+        update = Compiled(agent.update, agent) if compiles else agent.update
+        agent.update = _Counted(update, before_update)
     return agent
+
+
+class _Counted:
+    graph_state = ()  # or the whole run would be watched
+
+    def __init__(self, update: Callable[..., Any], count: Callable[[], None]) -> None:
+        self.__wrapped__, self._count = update, count
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        self._count()
+        return self.__wrapped__(*inputs, **named)
 
 
 def helpers(agent: BaseAgent) -> dict[str, Any]:

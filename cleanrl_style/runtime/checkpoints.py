@@ -56,6 +56,7 @@ class Checkpoints:
             "replay_size": 0 if replay is None else len(replay),
             "random": random_state(training.device),
             "log": log.state_dict(),
+            "compiled": training.compiled and training.compiled.state_dict(),
         }
         write_tensors(self._folder.checkpoint, checkpoint)
         self.save_model()
@@ -116,6 +117,8 @@ class Checkpoints:
                 )
         except (KeyError, RuntimeError, ValueError) as error:
             raise self._misfit(error) from None
+        if training.compiled and checkpoint.get("compiled"):
+            training.compiled.load_state_dict(checkpoint["compiled"])
         helpers = agents.helpers(training.agent).items()
         stateful = {name for name, helper in helpers if not isinstance(helper, torch.Tensor)}
         lost += [f"agent.{name}" for name in sorted(stateful - own["helpers"].keys())]

@@ -35,6 +35,8 @@ class Forecast:
         counters = self._training.counters
         self._turns += 1
         if counters.updates > self._updates:
+            if not self._updates:  # the turns before were quicker, and this one may have compiled
+                progress.forget_speed(counters.global_step)
             self._updates = counters.updates
             self._marks.append((counters.global_step, counters.seconds))
             self._measure(self._marks)

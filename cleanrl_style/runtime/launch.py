@@ -20,12 +20,15 @@ from cleanrl_style.replay import Layout, Replay
 from cleanrl_style.runtime.code import Code
 from cleanrl_style.runtime.folder import RunFolder
 from cleanrl_style.runtime.progress import say
+from cleanrl_style.runtime.settings import given_names
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import has_images
 
 WORKING_MEMORY = 400_000_000  # activations, checkpoints and evaluation, beside the replay buffer
 GPU_WORKING_MEMORY = 2_000_000_000
+FEWEST_COMPILED_UPDATES = 20_000  # each saves a millisecond or more
+STEPS_PER_UPDATE_WITHOUT_REPLAY = 64  # a guess
 BATCH_COPIES = 8  # the least that an update holds of its observations, as activations and the like
 
 
@@ -64,7 +67,18 @@ def release_process(run: object) -> None:
 def fit_to_machine(args: BaseArgs, stored: dict[str, Any] | None, device: torch.device) -> None:
     """Settle what was left to the machine. A resumed run keeps its choices, for the same bits."""
     settle_num_envs(args, stored)
+    if "compile" not in given_names(args):
+        chosen = stored["args"].get("compile", False) if stored else repays_compiling(args)
+        args.compile = args.left_out["compile"] = args.compile and chosen
     torch.set_num_threads(args.num_threads or threads_for(args, stored, device))
+
+
+def repays_compiling(args: BaseArgs) -> bool:
+    """By the flags alone, so that the same command always gives the same bits."""
+    steps, period = args.total_timesteps, STEPS_PER_UPDATE_WITHOUT_REPLAY
+    if isinstance(args, RunArgs):
+        steps, period = steps - args.learning_starts, args.train_frequency
+    return steps // period >= FEWEST_COMPILED_UPDATES
 
 
 def settle_num_envs(args: BaseArgs, stored: dict[str, Any] | None) -> None:
@@ -162,7 +176,10 @@ def announce(
         f"{args.exp_name} on {args.env_id} ({envs.observations}, {network}), {where}, "
         f"{hardware['precision']}, in {args.run_dir}"
     )
-    if stored and hardware != stored["hardware"]:
+    if stored and (hardware, args.compile) != (
+        stored["hardware"],
+        stored["args"].get("compile", False),
+    ):
         say("The hardware or its settings changed, so bits may differ from an unbroken run's.")
     if isinstance(args, RunArgs):
         needs = {

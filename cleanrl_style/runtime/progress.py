@@ -29,14 +29,16 @@ class Progress:
         """Until updates begin, the speed so far says little of the time left."""
         self._learning_starts, self._update_seconds = learning_starts, update_seconds_per_step
 
+    def forget_speed(self, step: int) -> None:
+        self._marks.clear()
+        self._marks.append((time.monotonic(), step))
+
     def show(self, step: int, force: bool = False) -> None:
         now = time.monotonic()
         if now - self._marks[-1][0] < self._period and not force:
             return
-        while len(self._marks) > 1 and self._marks[0][1] < self._learning_starts < step:
-            self._marks.popleft()
         since, steps_then = self._marks[0]
-        speed = max(step - steps_then, 1) / (now - since)
+        speed = max(step - steps_then, 1) / (now - since or 1e-9)
         self._marks.append((now, step))
         left = (self._total - step) / speed
         if step <= self._learning_starts:

@@ -6,6 +6,7 @@ from typing import Generic
 
 from cleanrl_style.agent import AgentT
 from cleanrl_style.args import BaseArgs, RunArgs
+from cleanrl_style.compute.compiled import Compiled
 from cleanrl_style.compute.device import seed_everything, select_device
 from cleanrl_style.compute.hardware import cores
 from cleanrl_style.replay import Replay
@@ -57,6 +58,8 @@ class Training(Generic[AgentT]):
         seed_everything(args.seed)
         self.envs = RecordedEnvs(self._make_envs, device, transform)
         self.agent = agents.build(agent_class, args, self.envs.inner, device, self._count_update)
+        update = getattr(self.agent.update, "__wrapped__", None)
+        self.compiled = update if isinstance(update, Compiled) else None
         self.replay = None
         if replay:
             if not isinstance(args, RunArgs):

@@ -25,7 +25,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from cleanrl_style.compute.branches import Branches
-from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.graph_guards import Watch
 from cleanrl_style.networks import of_action
 from cleanrl_style.optim import Target
@@ -100,7 +99,7 @@ def test_a_turn_reads_no_value_and_stays_on_its_device(script, flags):
     state = tree_leaves((agent.state_dict(keep_vars=True), helper_states(agent)))
     with OneDevice() as first:
         turn(script, agent, replay)
-    watch = Watch(agent, agent.update, unwatched=Graphed)
+    watch = Watch(agent, agent.update)
     with OneDevice() as second:
         turn(script, agent, replay)
     assert watch.obstacle() is None
@@ -237,7 +236,7 @@ def test_a_run_moves_between_gpu_and_cpu():
     train_until(300, "sac_ddm", **TINY)
     run = train("sac_ddm", **TINY | {"cuda": True})
     assert series("run", "charts/updates")[-1] == 300 // 8
-    assert_same_bits(read_model("run"), agents.model_state(run.agent))
+    assert_same_bits(read_model("run"), agents.weights(run.agent))
     assert all(tensor.device.type == "cpu" for tensor in read_model("run").values())
 
 

@@ -16,10 +16,11 @@ from support import assert_same_bits, load_script, needs_gpu, parse_args
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from cleanrl_style.compute.branches import Schedule, storages, written_storages
+from cleanrl_style.compute.branches import Schedule
 from cleanrl_style.compute.cuda_graphs import Graphed
 from cleanrl_style.compute.device import seed_everything
 from cleanrl_style.compute.graph_guards import Watch
+from cleanrl_style.compute.tracing import storages, written_storages
 from cleanrl_style.wrappers.make import make_envs
 
 memories = st.sets(st.integers(0, 7), max_size=3)
@@ -61,7 +62,7 @@ def watched_agent():
     args = parse_args("sac_ddm", env_id="CartPole-v1")
     agent = load_script("sac_ddm").Agent(args, make_envs(args.task, 1, 0, actions=args.actions))
     agent.args, agent.options = args, {"weights": [1.0]}
-    return agent, Watch(agent, agent.update, unwatched=Graphed)
+    return agent, Watch(agent, agent.update)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_state_in_a_closure_a_class_or_another_module_is_watched(held):
     agent, helper = nn.Module(), {"__name__": "helper"}
     exec(HIDING_PLACES, helper)
     agent.change = eval(held, helper)
-    watch = Watch(agent, agent.forward, unwatched=Graphed)
+    watch = Watch(agent, agent.forward)
     assert watch.obstacle() is None
     agent.change()
     assert "changes" in watch.obstacle()

@@ -1,0 +1,138 @@
+"""Turn a trace into machine code with PyTorch's compiler, and keep that for later runs."""
+
+import hashlib
+import logging
+import os
+import shutil
+import signal
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cleanrl_style.compute import tracing
+from cleanrl_style.compute.hardware import cpu_name
+from cleanrl_style.compute.tracing import Trace, aten, run_lines
+
+Code = Callable[[list[Tensor]], list[Tensor]]
+
+OPTIONS = {
+    "fallback_random": True,  # the draws that eager code makes, from the generator that is saved
+    "compile_threads": 1,
+}
+
+
+def cache_path(trace: Trace) -> Path:
+    """Named by all that decides the program's bits."""
+    machine = torch.__version__, cpu_name(), torch.cpu.get_capabilities(), torch.get_num_threads()
+    sources = [Path(file).read_text() for file in (__file__, tracing.__file__)]
+    name = hashlib.sha256(repr((trace.text, machine, sources)).encode()).hexdigest()[:32]
+    return Path(torch.hub.get_dir()).with_name("cleanrl-style") / f"{name}.pt2"
+
+
+def has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "g++")) is not None
+
+
+def build(trace: Trace, path: Path) -> None:
+    from torch import _inductor
+
+    substitutes: dict[Any, Any] = {
+        aten._fused_adam_.tensor_lr: _adam,
+        aten._fused_adamw_.tensor_lr: _adam,
+        aten.gather.default: _gather,
+        aten._to_copy.default: _convert,
+    }
+
+    class Update(nn.Module):
+        def forward(self, *inputs: Tensor) -> list[Tensor]:
+            return run_lines(trace, inputs, substitutes)
+
+    examples = tuple(
+        torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in trace.inputs.values()
+    )
+    with _undisturbed():
+        exported = torch.export.export(Update(), examples, strict=False)
+        options = OPTIONS | {"cpp.threads": torch.get_num_threads()}
+        _inductor.aoti_compile_and_package(
+            exported, package_path=str(path), inductor_configs=options
+        )
+
+
+def load(path: Path) -> Code:
+    from torch import _inductor
+
+    code: Code = _inductor.aoti_load_package(path, run_single_threaded=True).loader.run
+    return code
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(torch.no_grad())
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        # Or threads would add to one number in whichever order they came.
+        stack.callback(
+            torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()
+        )
+        torch.use_deterministic_algorithms(True)
+        # Ctrl-C reaches the C++ compiler too, and its failure would leave the run eager for good.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+
+
+# PyTorch's own kernels move and convert pixels several times faster than those that the compiler
+# writes, and it leaves alone an operation that it does not know.
+_library = torch.library.Library("cleanrl_style", "FRAGMENT")
+_library.define("gather(Tensor x, int dim, Tensor index) -> Tensor")
+_library.define("convert(Tensor x, ScalarType dtype) -> Tensor")
+_library.impl("gather", torch.gather, "CompositeExplicitAutograd")
+_library.impl("convert", Tensor.to, "CompositeExplicitAutograd")
+
+
+def _gather(x: Tensor, dim: int, index: Tensor, **named: Any) -> Any:
+    return (torch.ops.cleanrl_style.gather if x.dtype == torch.int32 else torch.gather)(
+        x, dim, index
+    )
+
+
+def _convert(x: Tensor, **named: Any) -> Any:
+    if x.dtype == torch.uint8 and named.keys() == {"dtype"} and named["dtype"].is_floating_point:
+        return torch.ops.cleanrl_style.convert(x, named["dtype"])
+    return aten._to_copy.default(x, **named)
+
+
+def _adam(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    _: list[Tensor],
+    steps: list[Tensor],
+    *,
+    lr: Tensor,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    **__: Any,
+) -> None:
+    """The fused AdamW kernel in plain operations, which the compiler can join to others."""
+    t = torch.stack(steps).double()
+    # Stacked, they are computed once, and not again for every weight.
+    rates, scales = torch.stack([lr / (1 - beta1**t), (1 - beta2**t).rsqrt()]).float()
+    for i, (weight, gradient, mean, square) in enumerate(
+        zip(weights, gradients, means, squares, strict=True)
+    ):
+        if weight_decay:
+            weight.mul_(1 - lr * weight_decay)
+        mean.add_((gradient - mean) * (1 - beta1))
+        square.mul_(beta2).add_(gradient * gradient * (1 - beta2))
+        weight.sub_(rates[i] * mean / (square.sqrt() * scales[i] + eps))
