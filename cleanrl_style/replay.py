@@ -7,7 +7,6 @@ window, so sampling is one uniform draw and a few gathers, with no rejection.
 """
 
 import math
-import zlib
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,7 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from cleanrl_style.compute.device import staged
+from cleanrl_style.compute.uploads import Uploads
+from cleanrl_style.digests import Digest
 from cleanrl_style.wrappers.envs import Envs, Step
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.observations import is_shifted
@@ -25,7 +25,6 @@ from cleanrl_style.wrappers.observations import is_shifted
 # where short episodes use it up, the oldest transitions leave a little early.
 SPARE_FRAME_BYTES = 80_000_000
 GLIMPSE = 97  # checks look at one pixel in this many
-DIGEST_TURNS = 256  # playback is checked, and can begin, once in this many turns
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 T = TypeVar("T")
@@ -97,6 +96,7 @@ class Replay:
         self._num_envs, self._obs_shape = envs.num_envs, envs.observations.shape
         self._stack = envs.observations.stack
         self._n_frames, self._n_turns = len(self.frames), self.n_rows // self._num_envs
+        self._uploads = Uploads()
         Replay.clear(self, envs)  # a subclass has yet to make its own state
 
     def clear(self, envs: Envs) -> None:
@@ -106,8 +106,7 @@ class Replay:
         self.window.zero_()
         self._envs, self._lengths = envs, envs.lengths.copy()
         self._frames_added = self._turns_added = self._oldest_turn = 0
-        self._digest = 0  # of what was added, which a fork may have edited
-        self._digests: list[int] = []
+        self._digest = Digest()  # of what was added, which a fork may have edited
         self._oldest_frames = np.zeros(self._n_turns, np.int64)  # that each turn's rows name
         # The last n turns, whose returns are still being summed.
         pending = (self.n_step, self._num_envs)
@@ -115,6 +114,7 @@ class Replay:
         self._pending_returns = np.zeros((*pending, 2))
         self._pending_frames = np.zeros((*pending, 2, self._stack), np.int64)
         self._current = np.array([self._store_start(obs) for obs in self._as_stacks(envs.obs)])
+        self._uploads.send()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -122,17 +122,16 @@ class Replay:
     def add(self, step: Step, extra: Tensor | None = None) -> None:
         check_step(step, self._envs, self._lengths)
         turn, rows = self._turns_added, self._rows(self._turns_added)
-        _write(self.actions, rows.start, step.action)
         if isinstance(extra, Tensor) and extra.shape == self.extras[rows].shape:
             self.extras[rows].copy_(extra.detach())
         elif extra is not None or self.extras.numel():
             raise UserError(
                 f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
             )
+        self._uploads.write(self.actions, rows.start, step.action)
         self._oldest_frames[turn % self._n_turns] = self._current.min()
         glimpse = step.next_obs.ravel()[:: GLIMPSE if self._stack > 1 else 1]
-        for part in (step.action, step.reward, step.terminated, step.done, glimpse):
-            self._digest = zlib.crc32(part.tobytes(), self._digest)
+        self._digest.add(turn + 1, step.action, step.reward, step.terminated, step.done, glimpse)
 
         reached = self._as_stacks(step.next_obs)
         following = np.concatenate([self._current[:, 1:], self._store(reached[:, -1])[:, None]], 1)
@@ -145,10 +144,9 @@ class Replay:
             else:
                 self._current[env] = self._store_start(start)
         self._turns_added += 1
-        if self._turns_added % DIGEST_TURNS == 0:
-            self._digests.append(self._digest)
         self._lengths[:] = self._envs.lengths
         self._move_window()
+        self._uploads.send()
 
     def sample(self, batch_size: int) -> Batch:
         ids = self.sample_ids(batch_size)
@@ -191,21 +189,23 @@ class Replay:
         """Only what playing the actions back does not bring: the extra column."""
         used = self.extras[: self._turns_added * self._num_envs]
         # A slice would be saved with all of the tensor behind it.
-        state = {"extras": torch.from_numpy(used.numpy(force=True)), "digest": self._digest}
+        state = {"extras": torch.from_numpy(used.numpy(force=True)), "digest": self._digest.value}
         # From a little before the oldest transition, its frames and its leaving are the same.
-        return state | {"digests": self._digests, "first_turn": self._oldest_turn - self._stack - 1}
+        first_turn = self._oldest_turn - self._stack - 1
+        return state | {"digests": self._digest.marks, "first_turn": first_turn}
 
     def skip_to(self, state: dict[str, Any], turn: int) -> None:
         """Let playback add from this turn on, at which the environments now are."""
         self._turns_added = self._oldest_turn = turn
         self.ids = range(turn * self._num_envs, turn * self._num_envs)
-        self._digests = state["digests"][: turn // DIGEST_TURNS]
-        self._digest, self._lengths = self._digests[-1], self._envs.lengths.copy()
+        self._digest.skip_to(state["digests"], turn)
+        self._lengths = self._envs.lengths.copy()
         self._current = np.array([self._store(obs) for obs in self._as_stacks(self._envs.obs)])
+        self._uploads.send()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call once the steps have been added again."""
-        if state["digest"] not in (0, self._digest):  # 0: a fork keeps a buffer of its own
+        if state["digest"] not in (0, self._digest.value):  # 0: a fork keeps a buffer of its own
             raise UserError(
                 "cannot resume: the script edits or skips steps before replay.add, so its buffer "
                 "cannot be rebuilt. Make such changes in update. The folder is untouched"
@@ -231,8 +231,10 @@ class Replay:
         self._open &= ~step.done
         if turn + 1 >= self.n_step:
             row = self._rows(turn + 1 - self.n_step).start
-            _write(self.frame_slots, row, self._pending_frames[oldest] % self._n_frames)
-            _write(self.returns, row, self._pending_returns[oldest].astype(np.float32))
+            self._uploads.write(
+                self.frame_slots, row, self._pending_frames[oldest] % self._n_frames
+            )
+            self._uploads.write(self.returns, row, self._pending_returns[oldest].astype(np.float32))
 
     def _move_window(self) -> None:
         end = max(0, self._turns_added + 1 - self.n_step) * self._num_envs
@@ -241,7 +243,7 @@ class Replay:
         while self._oldest_frames[self._oldest_turn % self._n_turns] < first_kept_frame:
             self._oldest_turn += 1
         self.ids = range(max(end - self.capacity, self._oldest_turn * self._num_envs), end)
-        _write(self.window, 0, np.array([self.ids.start, len(self.ids)]))
+        self._uploads.write(self.window, 0, np.array([self.ids.start, len(self.ids)]))
 
     def _store_start(self, stack: NDArray[Any]) -> NDArray[np.int64]:
         if (stack != stack[-1]).any():
@@ -252,9 +254,9 @@ class Replay:
         first = self._frames_added
         slot = first % self._n_frames
         room = self._n_frames - slot
-        _write(self.frames, slot, frames[:room])
+        self._uploads.write(self.frames, slot, frames[:room])
         if len(frames) > room:
-            _write(self.frames, 0, frames[room:])
+            self._uploads.write(self.frames, 0, frames[room:])
         self._frames_added += len(frames)
         return np.arange(first, self._frames_added)
 
@@ -264,14 +266,6 @@ class Replay:
     def _rows(self, turn: int) -> slice:
         first = turn % self._n_turns * self._num_envs
         return slice(first, first + self._num_envs)
-
-
-def _write(column: Tensor, first_row: int, values: NDArray[Any]) -> None:
-    rows = slice(first_row, first_row + len(values))
-    if column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
-        column.numpy()[rows] = values
-    else:
-        column[rows].copy_(staged(values, column.device), non_blocking=True)
 
 
 def _delivered(tensors: T, device: torch.device) -> T:

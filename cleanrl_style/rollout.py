@@ -11,6 +11,7 @@ from torch import Tensor
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import staged
 from cleanrl_style.compute.hardware import free_memory
+from cleanrl_style.compute.uploads import Uploads
 from cleanrl_style.replay import check_step
 from cleanrl_style.wrappers.envs import Envs, Step
 from cleanrl_style.wrappers.errors import UserError
@@ -41,7 +42,7 @@ class Rollout:
         # `discount` is γ, or 0 after a termination. `goes_on` is 1 where the next turn is of the
         # same episode and rollout, else 0. `next_value` is of where the action led.
         self.reward, self.discount, self.goes_on, self.next_value = self._numbers.unbind(1)
-        self.turn = 0
+        self.turn, self._uploads = 0, Uploads()
         self._lengths: Any = None
 
     @property
@@ -75,8 +76,9 @@ class Rollout:
         goes_on = ~step.done & (not self.full)
         numbers = step.reward, self._gamma * ~step.terminated, goes_on, np.zeros(len(obs))
         self.obs[turn] = obs
-        self.action[turn].copy_(staged(step.action, device), non_blocking=True)
-        self._numbers[turn].copy_(staged(np.array(numbers, np.float32), device), non_blocking=True)
+        self._uploads.write(self.action, turn, step.action[None])
+        self._uploads.write(self._numbers, turn, np.array([numbers]))
+        self._uploads.send()
         if (~goes_on & ~step.terminated).any():
             reached = staged(step.next_obs, device).to(device, non_blocking=True)
             self.next_value[turn] = value_of(reached)

@@ -16,13 +16,16 @@ from cleanrl_style.args import Positive
 from cleanrl_style.flags import parse_flags
 
 TESTS = Path(__file__).parents[2] / "tests/compute"
-AS_BY_DEFAULT = "--buffer-size 1000000 --log-frequency 1000"
 MODES = {"Default": "", "Eager float32": "--no-cuda-graphs --no-mixed-precision"}
 # A script with its flags, and the peers that do the same work.
 WORK = {
     "os_c51_atari --env-id Breakout-v5": ["tianshou-c51"],
     "os_c51_atari --env-id Breakout-v5 --batch-size 256 --train-frequency 32": [],
     "dqn_atari --env-id Breakout-v5": ["sb3-dqn"],
+    "rainbow_atari --env-id Breakout-v5": ["tianshou-rainbow"],
+    "qrdqn_atari --env-id Breakout-v5": ["tianshou-qrdqn"],
+    "iqn_atari --env-id Breakout-v5": ["tianshou-iqn"],
+    "pqn_atari --env-id Breakout-v5": [],
     "sac_ddm --env-id Swimmer-v5": [],
     "sac_continuous --env-id Swimmer-v5": ["sb3-sac", "sbx-sac"],
 }
@@ -37,7 +40,8 @@ class Options:
 
 
 def our_speed(work: str, mode: str, seconds: float) -> str:
-    script, *flags = f"{work} {AS_BY_DEFAULT} {mode}".split()
+    buffer = "--buffer-size 1000000" * (not work.startswith("pqn"))
+    script, *flags = f"{work} {buffer} --log-frequency 1000 {mode}".split()
     return f"{steps_per_second(script, flags, seconds):,.0f}"
 
 

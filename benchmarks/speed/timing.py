@@ -48,7 +48,8 @@ class Learner(NamedTuple):
 def script_command(script: str, flags: Sequence[str]) -> list[str]:
     """Learning starts early, with epsilon at its final value."""
     command = [sys.executable, str(find_script(script))]
-    command += ["--buffer-size", str(BUFFER_SIZE), "--learning-starts", str(LEARNING_STARTS)]
+    if not script.startswith("pqn"):
+        command += ["--buffer-size", str(BUFFER_SIZE), "--learning-starts", str(LEARNING_STARTS)]
     command += ["--total-timesteps", "1e9", "--log-frequency", str(WARM_STEPS)]
     return [*command, *([] if script.startswith("sac") else ["--exploration-fraction=0"]), *flags]
 

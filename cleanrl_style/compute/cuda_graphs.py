@@ -3,7 +3,8 @@
 import functools
 import gc
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import optree
@@ -90,7 +91,12 @@ class _Graph:
             return self._rehearse(leaves)
         self._fill_slots(self._slots, leaves)
         if self._calls == REHEARSALS + 1:
-            self._capture()
+            try:
+                self._capture()
+            except RuntimeError as error:
+                cause = str(error.__context__ or error).strip().partition("\n")[0]
+                self.obstacle = f"its capture failed with: {cause}"
+                return self._run(self._slots)
         self._graph.replay()
         # The next replay overwrites them.
         copies = [torch.empty_like(x) if isinstance(x, Tensor) else x for x in self._outputs]
@@ -116,11 +122,11 @@ class _Graph:
         gc.collect()  # an old graph that was freed during the capture would break it
         # At this priority it is none of the branches' streams.
         self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(priority=-1)
-        with torch.cuda.graph(self._graph, stream=stream), Branches() as branches:
+        with _capturing(self._graph, stream), Branches() as branches:
             outputs = self._run(self._slots)
         if branches.bypassed:
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph, stream=stream):
+            with _capturing(self._graph, stream):
                 outputs = self._run(self._slots)
         self._outputs, self._structure = _flatten(outputs)
         self._copy_outputs = _Copy(self._outputs)
@@ -130,6 +136,20 @@ class _Graph:
             leaves, structure = _flatten(self._function(inputs))
         plain = [x.detach().contiguous() if isinstance(x, Tensor) else x for x in leaves]
         return structure.unflatten(plain)
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> Iterator[None]:
+    before = torch.cuda.current_stream()
+    try:
+        with torch.cuda.graph(graph, stream=stream):
+            yield
+    except RuntimeError:
+        # PyTorch leaves its stream current, and its generator waiting for the capture to end.
+        torch.cuda.set_stream(before)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            torch.zeros(1, device="cuda")
+        raise
 
 
 class _Copy:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from cleanrl_style.compute.device import random_state, set_random_state
+from cleanrl_style.digests import DIGEST_TURNS
 from cleanrl_style.priorities import PrioritizedReplay
-from cleanrl_style.replay import DIGEST_TURNS, Replay
+from cleanrl_style.replay import Replay
 from cleanrl_style.runtime import agents
 from cleanrl_style.runtime.folder import FORMAT_VERSION, RunFolder, write_tensors
 from cleanrl_style.runtime.loop import Loop

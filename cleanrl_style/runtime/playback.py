@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from cleanrl_style.compute.device import staged
-from cleanrl_style.replay import DIGEST_TURNS
+from cleanrl_style.digests import DIGEST_TURNS, Digest
 from cleanrl_style.wrappers.envs import Envs, Episode, Step
 from cleanrl_style.wrappers.errors import Diverged, UserError
 
@@ -57,8 +57,7 @@ class RecordedEnvs:
         self.episodes: list[Episode] = []
         """Those that the last turn ended."""
         self._actions = bytearray()
-        self._digest = zlib.crc32(envs.obs.tobytes())
-        self._digests: list[int] = []
+        self._digest = Digest(zlib.crc32(envs.obs.tobytes()))
         self._period = max(GENERATION_STEPS // envs.num_envs, FEWEST_GENERATION_TURNS)
         self._renewals: dict[int, list[int]] = {}  # the environments that were fresh at a turn
         self._generations = np.zeros(envs.num_envs, int)
@@ -93,6 +92,7 @@ class RecordedEnvs:
 
     def recv(self) -> Step:
         self._send_what_waits()
+        self._digest.settle()  # while the environments step
         step = self.inner.recv()
         self._actions += step.action.tobytes()
         self.turns += 1
@@ -101,10 +101,7 @@ class RecordedEnvs:
             self._renew(due)
         channels = step.next_obs.shape[1] // self.inner.observations.stack
         frames, starts = step.next_obs[:, -channels:], step.obs[step.done]
-        for part in (frames, starts, step.reward, step.terminated, step.done):
-            self._digest = zlib.crc32(part.tobytes(), self._digest)
-        if self.turns % DIGEST_TURNS == 0:
-            self._digests.append(self._digest)
+        self._digest.add(self.turns, frames, starts, step.reward, step.terminated, step.done)
         self.episodes = step.episodes
         return step if self.transform is None else self._transformed(step, self.transform)
 
@@ -129,7 +126,7 @@ class RecordedEnvs:
         shape = (self.turns, self.inner.num_envs, *self.inner.actions.shape)
         return {
             "actions": torch.from_numpy(actions.reshape(shape)),
-            "digests": [*self._digests, self._digest],
+            "digests": [*self._digest.marks, self._digest.value],
             "restarts": self.restarts,
             "renewals": self._renewals,
             "envpool": version("envpool"),
@@ -157,8 +154,7 @@ class RecordedEnvs:
                 yield
         self._actions = bytearray(actions[:turn].tobytes())
         self._renewals = {then: rows for then, rows in renewals.items() if then <= turn}
-        self._digests = state["digests"][: turn // DIGEST_TURNS]
-        self._digest = self._digests[-1]
+        self._digest.skip_to(state["digests"], turn)
 
     def play_back(self, state: dict[str, Any]) -> Iterator[Step]:
         """Take the environments through the rest of a stored run's actions."""
@@ -166,11 +162,11 @@ class RecordedEnvs:
             self.inner.send(action)
             yield self.recv()
             if self.turns % DIGEST_TURNS == 0:
-                self._check(state, state["digests"][len(self._digests) - 1])
+                self._check(state, state["digests"][len(self._digest.marks) - 1])
         self._check(state, state["digests"][-1])
 
     def _check(self, state: dict[str, Any], digest: int) -> None:
-        if digest == self._digest:
+        if digest == self._digest.value:
             return
         then, now = state["envpool"], version("envpool")
         cause = (

@@ -274,9 +274,7 @@ def test_a_resumed_run_stops_compiling_where_an_unbroken_one_does(stop, built, c
 
 
 def test_syncs_within_a_compiled_update_are_counted(built):
-    script = fork(
-        ('        return {"losses', '        self.target.sync(0.1)\n        return {"losses')
-    )
+    script = fork(("        q = of_action", "        self.target.sync(0.1)\n        q = of_action"))
     train(script, **TINY, compile=True)
     assert len(built) == 1 and series("run", "charts/target_syncs")[-1] == 300 // 8 + 6
 

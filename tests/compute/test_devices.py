@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from baseline_flags import BASELINES, tiny
 from fake_streams import FakeCapture
 from support import (
     TINY,
@@ -46,6 +47,7 @@ CASES = [
     ("sac_discrete", TINY | {"actor_gradient": "reinforce"}),
     ("sac_continuous", TINY | {"env_id": "Reacher-v5"}),
 ]
+BASELINE_CASES = [(script, tiny(script, IMAGES)) for script in BASELINES]
 
 NO_META_KERNEL = {
     torch.ops.aten._fused_adam_.tensor_lr: lambda *_, **__: None,
@@ -142,9 +144,9 @@ def helper_states(agent):
 
 
 @needs_gpu
-@pytest.mark.parametrize(("script", "flags"), CASES)
+@pytest.mark.parametrize(("script", "flags"), CASES + BASELINE_CASES)
 def test_graphed_training_equals_eager_training(script, flags, capsys):
-    flags = flags | {"cuda": True, "train_frequency": 8, "anneal_lr": True}
+    flags = tiny(script, flags | {"cuda": True, "train_frequency": 8, "anneal_lr": True})
     train(script, "eager", **flags, cuda_graphs=False)
     train(script, "graphed", **flags, cuda_graphs=True)
     assert "without a CUDA graph" not in "".join(capsys.readouterr())
@@ -152,7 +154,7 @@ def test_graphed_training_equals_eager_training(script, flags, capsys):
 
 
 @needs_gpu
-@pytest.mark.parametrize("script", AGENTS)
+@pytest.mark.parametrize("script", [*AGENTS, *BASELINES[:3]])
 def test_so_does_training_at_the_papers_sizes(script):
     """Kernels that take a while, and so would show a race between a graph's branches."""
     env_id = "Swimmer-v5" if script in ("sac_ddm", "sac_continuous") else "Breakout-v5"
@@ -199,9 +201,9 @@ def test_low_precision_stays_close_to_float32(script):
 
 
 @needs_gpu
-@pytest.mark.parametrize(("script", "flags"), [CASES[0], CASES[3]])
+@pytest.mark.parametrize(("script", "flags"), [CASES[0], CASES[3], *BASELINE_CASES])
 def test_a_graphed_run_resumes_to_the_same_bits(script, flags):
-    flags = flags | {"cuda": True, "cuda_graphs": True, "train_frequency": 8}
+    flags = tiny(script, flags | {"cuda": True, "cuda_graphs": True, "train_frequency": 8})
     train(script, "whole", **flags)
     train_until(250, script, "pieces", **flags)
     train(script, "pieces", **flags)

@@ -173,6 +173,13 @@ def bypasses_pytorch(self, x):
     return unseen * 2
 
 
+def waits(self, x):
+    """No operation shows this, and a capture cannot hold it."""
+    noise = torch.rand_like(x)
+    torch.cuda.synchronize()
+    return x + noise
+
+
 def enclosed_counter():
     counter = itertools.count()
     return lambda self, x: x * next(counter)
@@ -193,6 +200,7 @@ FORKS = {
     "constant": (lambda: lambda _, x: x * torch.tensor([1, 2], device=x.device), "value|CPU"),
     "argument": (lambda: lambda _, x: x.mul_(2), "argument in place"),
     "object": (lambda: lambda _, x: SimpleNamespace(mean=x + 1), "returns more"),
+    "failed capture": (lambda: waits, "capture failed"),
     "dropout": (lambda: lambda _, x: nn.functional.dropout(x), None),
     "batch norm": (lambda: lambda self, x: self.norm(x) + self.norm(x * 3), None),
     "inference mode": (lambda: torch.inference_mode()(lambda _, x: (x + 1).T.reshape(-1)), None),
@@ -200,7 +208,7 @@ FORKS = {
 }
 
 
-ONLY_CUDA_CAN_TELL = ("branch", "mask", "cpu draw", "own kernel")
+ONLY_CUDA_CAN_TELL = ("branch", "mask", "cpu draw", "own kernel", "failed capture")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

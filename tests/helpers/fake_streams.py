@@ -95,6 +95,7 @@ def fake_graphs():
         CUDAGraph=FakeCapture,
         graph=lambda graph, stream: graph,
         Stream=lambda priority: None,
+        current_stream=lambda: None,
         set_sync_debug_mode=lambda mode: None,
         is_current_stream_capturing=lambda: False,
     )

@@ -1,0 +1,43 @@
+"""Write NumPy's rows into tensors. For a GPU they go together, in one copy that does not wait."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Uploads:
+    """Rows reach a GPU at `send`. Until then they must stay as they are, and must not overlap."""
+
+    def __init__(self) -> None:
+        self._columns: dict[Tensor, tuple[NDArray[Any], Tensor]] = {}
+        self._targets: list[Tensor] = []
+        self._rows: list[NDArray[np.uint8]] = []
+
+    def write(self, column: Tensor, first_row: int, rows: NDArray[Any]) -> None:
+        """`column` is contiguous."""
+        if column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
+            column.numpy()[first_row : first_row + len(rows)] = rows
+        else:
+            self._queue(column, first_row, rows)
+
+    def _queue(self, column: Tensor, first_row: int, rows: NDArray[Any]) -> None:
+        if column not in self._columns:
+            row = torch.empty(column.shape[1:], dtype=column.dtype, device="cpu").numpy()
+            self._columns[column] = row, column.view(-1).view(torch.uint8)
+        row, column_bytes = self._columns[column]
+        content, start = np.ascontiguousarray(rows, row.dtype).ravel(), first_row * row.nbytes
+        self._rows.append(content.view(np.uint8))
+        self._targets.append(column_bytes[start : start + content.nbytes])
+
+    def send(self) -> None:
+        if not self._targets:
+            return
+        targets, rows, self._targets, self._rows = self._targets, self._rows, [], []
+        sizes, device = [*map(len, rows)], targets[0].device
+        packed = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+        np.concatenate(rows, out=packed.numpy())
+        arrived = packed.to(device, non_blocking=True)
+        torch._foreach_copy_(targets, arrived.split_with_sizes(sizes))
