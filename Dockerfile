@@ -2,10 +2,10 @@
 ARG BASE=debian:12.11-slim
 FROM ${BASE}
 
-# EGL and Mesa draw MuJoCo's videos without a display.
+# g++ compiles a CPU's updates. EGL and Mesa draw MuJoCo's videos without a display.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates python3-venv libegl1 libgl1 libopengl0 libgl1-mesa-dri \
+        ca-certificates python3-venv python3-dev g++ libegl1 libgl1 libopengl0 libgl1-mesa-dri \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv \
     && useradd --uid 1000 cleanrl \
