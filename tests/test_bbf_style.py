@@ -54,7 +54,7 @@ def test_a_reset_stays_on_the_device_and_leaves_a_graph_valid(fork):
     agent, replay = test_devices.set_up(fork, FLAGS, torch.device("meta"))
     with test_devices.OneDevice():
         test_devices.turn(fork, agent, replay)
-    watch = test_devices.Watch(agent, agent.update, unwatched=test_devices.Graphed)
+    watch = test_devices.Watch(agent, agent.update)
     with test_devices.OneDevice():
         agent.reset(0.5)
     assert watch.obstacle() is None

@@ -23,6 +23,7 @@ Code = Callable[[list[Tensor]], list[Tensor]]
 OPTIONS = {
     "fallback_random": True,  # the draws that eager code makes, from the generator that is saved
     "compile_threads": 1,
+    "realize_reads_threshold": 0,  # a value that is broadcast is computed once, not at each use
 }
 
 

@@ -44,8 +44,12 @@ def test_a_terminal_gets_a_bar(clock, monkeypatch):
 def test_the_time_left_counts_updates_that_have_not_begun(clock, capsys):
     bar = Progress("training", 1000)
     bar.expect(learning_starts=500, update_seconds_per_step=0.1)
-    for clock.now, step in [(1, 100), (5, 500), (16, 600)]:
+    for clock.now, step in [(1, 100), (5, 500)]:
         bar.show(step, force=True)
+    clock.now = 45  # the first update compiles
+    bar.forget_speed(500)
+    clock.now = 56
+    bar.show(600, force=True)
     assert re.findall(r"(\d+) s left", capsys.readouterr().out) == ["59", "55", "44"]
 
 
