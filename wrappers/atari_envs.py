@@ -4,6 +4,7 @@ EnvPool drops what is scored while it resets, so its own episodic lives stay off
 we take one ordinary step to serve, and its points go to the step that lost the life.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from cleanrl_style.wrappers.observations import is_shifted
 
 
 class AtariEnvs(EnvPoolEnvs):
+    _helper: ThreadPoolExecutor | None = None
+
     def _start(self) -> None:
         task = self.task
         self._opening_score = OPENING_SCORES.get(task.env_id) if task.rules > 1 else None
@@ -28,7 +31,24 @@ class AtariEnvs(EnvPoolEnvs):
         self._open(rows, info)
         return np.asarray(obs)
 
+    def finish_steps_in_background(self) -> None:
+        self._helper = ThreadPoolExecutor(1)
+
+    def _send(self, action: NDArray[Any]) -> None:
+        super()._send(action)
+        if self._helper:
+            self._outcome = self._helper.submit(self._finish_step)
+
     def _recv(self) -> Outcome:
+        return self._outcome.result() if self._helper else self._finish_step()
+
+    def close(self) -> None:
+        if self._helper:
+            self._helper.shutdown()
+        super().close()
+
+    def _finish_step(self) -> Outcome:
+        """It may run beside the script, so it changes nothing that a script can see."""
         next_obs, reward, terminated, truncated, info = self._pool.recv()
         del info["players"]
         obs, reward = next_obs, self._points(reward)

@@ -110,6 +110,9 @@ class Envs(ABC):
         self.send(action)
         return self.recv()
 
+    def finish_steps_in_background(self) -> None:  # noqa: B027
+        """Where resets are slow, make them as soon as the step is over, and not only in `recv`."""
+
     def renew(self, rows: list[int], generation: int) -> None:
         """Swap these for fresh environments, which their seeds and the generation alone decide."""
         raise NotImplementedError

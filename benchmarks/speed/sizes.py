@@ -9,6 +9,7 @@ from cleanrl_style.args import Positive, one_of
 from cleanrl_style.flags import parse_flags
 
 VALUE = ("os_c51_atari", "c51_atari", "dqn_atari")
+BASELINES = ("rainbow_atari", "qrdqn_atari", "iqn_atari", "pqn_atari")
 BUCKETS = ("sac_ddm", "sac_gumbel")
 DISCRETE = (*BUCKETS, "sac_discrete")
 # What varies: its flag, the small and the large value, and the scripts on each task.
@@ -26,6 +27,9 @@ AXES: dict[str, tuple[tuple[str, str, str], dict[str, tuple[str, ...]]]] = {
         {"--env-id Breakout-v5": VALUE[:2], "--env-id CartPole-v1": VALUE[:2]},
     ),
     "actions": (("--env-id", "Freeway-v5", "Boxing-v5"), {"": ("os_c51_atari", "sac_ddm")}),
+    "baselines": (("--num-envs", "1", "64"), {"--env-id CartPole-v1": BASELINES}),
+    "priorities": (("--buffer-size", "2e4", "1e6"), {"--env-id CartPole-v1": BASELINES[:1]}),
+    "encoders": (("--encoder", "small", "impala"), {"--env-id Breakout-v5": VALUE[:1]}),
     "bodies": (("--env-id", "Reacher-v5", "Humanoid-v5"), {"": (*BUCKETS, "sac_continuous")}),
 }
 

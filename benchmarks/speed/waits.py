@@ -14,6 +14,8 @@ from cleanrl_style.flags import parse_flags
 from cleanrl_style.runtime.folder import RunFolder
 
 COMMAND = [sys.executable, "-m", "cleanrl_style"]
+MODELS = {"CartPole": "--env-id CartPole-v1", "Breakout, IMPALA": "--encoder impala"}
+MODEL_WAITS = ("An evaluation during training", "`load`, in a new Python", "`export`")
 
 
 @dataclass
@@ -71,8 +73,23 @@ def measure(place: Path, steps: int) -> dict[str, float]:
     }
 
 
+def of_a_model(run: Path, flags: str) -> list[float]:
+    """Seconds for each of MODEL_WAITS."""
+    tiny = [*flags.split(), "--total-timesteps=128", "--num-envs=16", "--buffer-size=1000"]
+    train = ["train", "os_c51_atari", *tiny]
+    once = to_the_end(*train, f"--run-dir={run}")
+    four_times = to_the_end(*train, f"--run-dir={run}-again", "--eval-frequency=32")
+    start = time.monotonic()
+    load = "import sys, cleanrl_style; cleanrl_style.load(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", load, run], check=True)
+    return [(four_times - once) / 3, time.monotonic() - start, to_the_end("export", run)]
+
+
 if __name__ == "__main__":
     options = parse_flags(Options, description=__doc__)
     with tempfile.TemporaryDirectory() as folder:
         waits = measure(Path(folder), options.steps)
+        for number, (model, flags) in enumerate(MODELS.items()):
+            names = (f"{wait}: {model}" for wait in MODEL_WAITS)
+            waits.update(zip(names, of_a_model(Path(folder, str(number)), flags), strict=True))
     print(markdown.table(["Wait", "Seconds"], ([name, f"{s:.1f}"] for name, s in waits.items())))

@@ -16,7 +16,7 @@ from cleanrl_style.compute.tracing import Trace
 
 MAX_PROGRAMS = 2  # for calls of different kinds. Each takes about half a minute to make
 # What rounding may explain: shares of the change in a tensor and of its size, and a floor.
-OF_CHANGE, OF_SIZE, FLOOR = 0.25, 1e-3, 1e-5
+OF_CHANGE, OF_SIZE, FLOOR = 0.05, 1e-4, 1e-6
 
 Program = Callable[[list[Tensor]], Any]
 

@@ -8,6 +8,7 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from cleanrl_style.compute import tracing
 from cleanrl_style.compute.hardware import cpu_name
-from cleanrl_style.compute.tracing import Trace, aten, run_lines
+from cleanrl_style.compute.tracing import Trace, aten, is_random, run_lines
 
 Code = Callable[[list[Tensor]], list[Tensor]]
 
@@ -42,7 +43,9 @@ def has_compiler() -> bool:
 def build(trace: Trace, path: Path) -> None:
     from torch import _inductor
 
+    draws = (line.operation for line in trace.lines if is_random(line.operation))
     substitutes: dict[Any, Any] = {
+        **{operation: partial(_draw, operation) for operation in draws},
         aten._fused_adam_.tensor_lr: _adam,
         aten._fused_adamw_.tensor_lr: _adam,
         aten.gather.default: _gather,
@@ -108,6 +111,12 @@ def _convert(x: Tensor, **named: Any) -> Any:
     if x.dtype == torch.uint8 and named.keys() == {"dtype"} and named["dtype"].is_floating_point:
         return torch.ops.cleanrl_style.convert(x, named["dtype"])
     return aten._to_copy.default(x, **named)
+
+
+def _draw(operation: Callable[..., Any], *args: Any, **named: Any) -> Any:
+    """Draws fill memory in order, so the compiler must keep their tensors' layout."""
+    pinned = (x.as_strided(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in args)
+    return operation(*pinned, **named)
 
 
 def _adam(

@@ -107,10 +107,10 @@ class Trace(TorchDispatchMode):
         for storage in written_storages(operation, args, kwargs):
             if self._before.get(storage, storage) is None:
                 self._before[storage] = storage.clone()
-        if is_random := torch.Tag.nondeterministic_seeded in operation.tags:
+        if is_random(operation):
             self._check_generator()
         result = operation(*args, **kwargs)
-        if is_random:
+        if is_random(operation):
             self._random = torch.get_rng_state()
         if _depends_on_values(operation, args):
             self.obstacle = READS_A_VALUE
@@ -182,6 +182,10 @@ def run_lines(
         result = substitutes.get(operation, operation)(*filled(args), **filled(kwargs))
         values.update(zip(results, _leaves(result), strict=True))
     return [values[output].clone() for output in trace.outputs]
+
+
+def is_random(operation: OpOverload) -> bool:
+    return torch.Tag.nondeterministic_seeded in operation.tags
 
 
 def _leaves(tree: Any) -> list[Any]:

@@ -47,7 +47,7 @@ AGENTS = {
     "pqn_atari": SHALLOW,
     "sac_discrete": SHALLOW,
     "sac_ddm": {},
-    "sac_gumbel": {},
+    "sac_gumbel": {"env_id": "Reacher-v5"},  # the compiler would lay its noise out otherwise
     "sac_continuous": {"env_id": "Reacher-v5"},
 }
 

@@ -198,3 +198,22 @@ def test_the_bits_of_the_first_rules(game, rules, digest):
     envs = make_envs(Task(f"{game}-v5", "classic", rules=rules), 1, seed=1)
     parts = (part.tobytes() for step in play(envs, 300) for part in step[:6])
     assert zlib.crc32(b"".join(parts)) == digest
+
+
+def test_steps_that_are_finished_in_the_background_are_the_same():
+    usual, helped = (make_envs(Task("Breakout-v5", "classic"), 4, 0) for _ in range(2))
+    helped.finish_steps_in_background()
+    generator, ended = np.random.default_rng(0), 0
+    for turn in range(300):
+        action, before = usual.actions.random(generator, 4), usual.obs
+        helped.send(action)
+        expected = usual.step(action)
+        assert np.array_equal(helped.obs, before)
+        np.testing.assert_equal(tuple(helped.recv()), tuple(expected))
+        if rows := [episode.env for episode in expected.episodes]:
+            ended += 1
+            for envs in (usual, helped):
+                envs.renew(rows, 1 + turn // 200)
+    assert ended
+    helped.send(action)
+    helped.close()  # as after an error in mid-turn
