@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from cleanrl_style.agent import BaseAgent
-from cleanrl_style.args import Encoder, Positive, RunArgs, Several, Share, preset
+from cleanrl_style.args import DOPAMINE, Encoder, Positive, RunArgs, Several, Share, Whole, preset
 from cleanrl_style.categorical import clamped_share, even_atoms, project
-from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
+from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, epsilon_schedule
 from cleanrl_style.flags import parse
 from cleanrl_style.networks import of_action, value_network
 from cleanrl_style.optim import Adam, Target
@@ -42,12 +42,16 @@ class Args(RunArgs):
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.1, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
+    exploration_steps: Whole = 0
+    """in place of that share, the steps over which it falls once learning starts"""
     n_atoms: Several = preset(51, 101, 51, 101)
     """K, the number of atoms"""
     v_min: float = preset(-10.0, -100.0, -10.0, -100.0)
     """the lowest atom"""
     v_max: float = preset(10.0, 100.0, 10.0, 100.0)
     """the highest atom"""
+
+    dopamine = DOPAMINE
 
 
 def target_distribution(next_p: Tensor, reward: Tensor, discount: Tensor, z: Tensor) -> Tensor:
@@ -97,9 +101,9 @@ class Agent(BaseAgent):
 def main(args: Args) -> None:
     run = Run(args, Agent)
     agent, envs, replay = run.agent, run.envs, run.replay
-    decay_steps = args.exploration_fraction * args.total_timesteps
+    epsilon_at = epsilon_schedule(args)
     for _ in run.steps():  # resumes, logs, saves and evaluates between turns
-        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, run.turn_steps())
+        epsilon = epsilon_at(run.turn_steps())
         run.log({"charts/epsilon": epsilon.mean()})
         envs.send(agent.act(envs.obs, epsilon))
         for t in run.learning_steps():

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cleanrl_style.agent import BaseAgent
-from cleanrl_style.args import Count, Encoder, Positive, RunArgs, Share, preset
-from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
+from cleanrl_style.args import DOPAMINE, Count, Encoder, Positive, RunArgs, Share, Whole, preset
+from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, epsilon_schedule
 from cleanrl_style.flags import parse
 from cleanrl_style.heads import QuantileEmbedding, head, trunk
 from cleanrl_style.networks import of_action
@@ -42,6 +42,8 @@ class Args(RunArgs):
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.1, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
+    exploration_steps: Whole = 0
+    """in place of that share, the steps over which it falls once learning starts"""
     n_samples: Count = preset(64, 32, 8, 8)
     """N and N', the levels drawn for a prediction and for its target"""
     n_policy_samples: Count = preset(32, 32, 8, 8)
@@ -50,6 +52,8 @@ class Args(RunArgs):
     """the cosines that describe a level to the network"""
     kappa: Kappa = 1.0
     """κ, the error at which the loss turns from squared to absolute"""
+
+    dopamine = DOPAMINE | {"n_step": 3}
 
 
 class Quantiles(nn.Module):
@@ -102,9 +106,9 @@ class Agent(BaseAgent):
 def main(args: Args) -> None:
     run = Run(args, Agent)
     agent, envs, replay = run.agent, run.envs, run.replay
-    decay_steps = args.exploration_fraction * args.total_timesteps
+    epsilon_at = epsilon_schedule(args)
     for _ in run.steps():  # resumes, logs, saves and evaluates between turns
-        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, run.turn_steps())
+        epsilon = epsilon_at(run.turn_steps())
         run.log({"charts/epsilon": epsilon.mean()})
         envs.send(agent.act(envs.obs, epsilon))
         for t in run.learning_steps():

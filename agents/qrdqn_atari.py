@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from cleanrl_style.agent import BaseAgent
-from cleanrl_style.args import Encoder, Positive, RunArgs, Several, Share, preset
-from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
+from cleanrl_style.args import DOPAMINE, Encoder, Positive, RunArgs, Several, Share, Whole, preset
+from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, epsilon_schedule
 from cleanrl_style.flags import parse
 from cleanrl_style.networks import of_action, value_network
 from cleanrl_style.optim import Adam, Target
+from cleanrl_style.priorities import PrioritizedReplay, WeightedBatch
 from cleanrl_style.quantiles import Kappa, midpoints, quantile_loss
-from cleanrl_style.replay import Batch
+from cleanrl_style.replay import Batch, Replay
 from cleanrl_style.run import Run
 from cleanrl_style.wrappers.envs import Envs
 
@@ -41,10 +42,16 @@ class Args(RunArgs):
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.1, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
+    exploration_steps: Whole = 0
+    """in place of that share, the steps over which it falls once learning starts"""
     n_quantiles: Several = preset(200, 32, 16, 16)
     """N, the number of quantiles"""
     kappa: Kappa = 1.0
     """κ, the error at which the loss turns from squared to absolute"""
+    prioritized: bool = False
+    """replay transitions more often the larger their loss, as Dopamine does"""
+
+    dopamine = DOPAMINE | {"n_step": 3, "prioritized": True}
 
 
 def target_quantiles(next_theta: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
@@ -68,24 +75,39 @@ class Agent(BaseAgent):
     def play(self, obs: Tensor) -> Tensor:
         return self.act(obs, EVALUATION_EPSILON)
 
-    def update(self, batch: Batch) -> dict[str, Tensor]:
+    def update(self, batch: Batch | WeightedBatch) -> dict[str, Tensor]:
         target = target_quantiles(self.target(batch.next_obs), batch.reward, batch.discount)
         theta = of_action(self.online(batch.obs), batch.action)
-        self.adam.minimize(value := quantile_loss(theta, self.tau, target, self.kappa).mean())
-        return {"losses/loss": value, "losses/q_values": theta.detach().mean()}
+        losses = quantile_loss(theta, self.tau, target, self.kappa)
+        self.adam.minimize(value := (getattr(batch, "weights", 1) * losses).mean())
+        return {
+            "losses/loss": value,
+            "losses/q_values": theta.detach().mean(),
+            "priorities": losses,
+        }
+
+
+def learn(agent: Agent, replay: Replay, batch_size: int) -> dict[str, Tensor]:
+    if isinstance(replay, PrioritizedReplay):
+        logs = agent.update(batch := replay.sample(batch_size, 0.5))
+        replay.set_priorities(batch.ids, logs["priorities"])
+    else:
+        logs = agent.update(replay.sample(batch_size))
+    del logs["priorities"]
+    return logs
 
 
 def main(args: Args) -> None:
-    run = Run(args, Agent)
+    run = Run(args, Agent, replay=PrioritizedReplay if args.prioritized else Replay)
     agent, envs, replay = run.agent, run.envs, run.replay
-    decay_steps = args.exploration_fraction * args.total_timesteps
+    epsilon_at = epsilon_schedule(args)
     for _ in run.steps():  # resumes, logs, saves and evaluates between turns
-        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, run.turn_steps())
+        epsilon = epsilon_at(run.turn_steps())
         run.log({"charts/epsilon": epsilon.mean()})
         envs.send(agent.act(envs.obs, epsilon))
         for t in run.learning_steps():
             if t % args.train_frequency == 0:
-                run.log(agent.update(replay.sample(args.batch_size)))
+                run.log(learn(agent, replay, args.batch_size))
             if t % args.target_network_frequency == 0:
                 agent.target.sync()
         replay.add(envs.recv())

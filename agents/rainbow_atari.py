@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from cleanrl_style.agent import BaseAgent
-from cleanrl_style.args import Encoder, Positive, RunArgs, Several, Share, preset
+from cleanrl_style.args import DOPAMINE, Encoder, Positive, RunArgs, Several, Share, Whole, preset
 from cleanrl_style.categorical import clamped_share, even_atoms, project
-from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, linear_schedule
+from cleanrl_style.exploration import EVALUATION_EPSILON, epsilon_greedy, epsilon_schedule
 from cleanrl_style.flags import parse
 from cleanrl_style.heads import head, trunk
 from cleanrl_style.networks import of_action
@@ -45,6 +45,8 @@ class Args(RunArgs):
     """epsilon from the end of its schedule"""
     exploration_fraction: Share = preset(0.00625, 0.5, 0.075, 0.2)
     """the share of the run over which epsilon falls"""
+    exploration_steps: Whole = 0
+    """in place of that share, the steps over which it falls once learning starts"""
     n_atoms: Several = preset(51, 101, 51, 101)
     """K, the number of atoms"""
     v_min: float = preset(-10.0, -100.0, -10.0, -100.0)
@@ -68,7 +70,15 @@ class Args(RunArgs):
     priority_exponent: Share = 0.5
     """ω, the power of the loss that a transition's chance follows"""
     start_beta: Share = 0.4
-    """β, the exponent of the importance weights, which rises from here to 1"""
+    """β, the exponent of the importance weights, at the first step"""
+    end_beta: Share = 1.0
+    """β at the run's end"""
+
+    dopamine = DOPAMINE | {
+        **dict.fromkeys(("double", "dueling", "noisy"), False),
+        **dict.fromkeys(("start_beta", "end_beta"), 0.5),
+        "max_grad_norm": 0.0,
+    }
 
 
 def target_distribution(
@@ -132,11 +142,11 @@ def main(args: Args) -> None:
     alpha = args.priority_exponent * args.prioritized  # at 0, all are drawn alike
     run = Run(args, Agent, replay=partial(PrioritizedReplay, alpha=alpha))
     agent, envs, replay = run.agent, run.envs, run.replay
-    decay_steps = args.exploration_fraction * args.total_timesteps
+    epsilon_at = epsilon_schedule(args)
     for step in run.steps():  # resumes, logs, saves and evaluates between turns
-        epsilon = linear_schedule(args.start_e, args.end_e, decay_steps, run.turn_steps())
+        epsilon = epsilon_at(run.turn_steps())
         epsilon *= not args.noisy
-        beta = args.start_beta + (1 - args.start_beta) * step / args.total_timesteps
+        beta = args.start_beta + (args.end_beta - args.start_beta) * step / args.total_timesteps
         run.log({"charts/epsilon": epsilon.mean(), "charts/beta": beta})
         envs.send(agent.act(envs.obs, epsilon))
         for t in run.learning_steps():

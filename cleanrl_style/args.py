@@ -39,7 +39,8 @@ Rate = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <=
 Several = Annotated[int, between(2, 10_000)]
 SEED_RULE = between(0, 2**32 - 1)
 Threads = Annotated[int, between(0, 1024)]
-Encoder = Literal["nature", "small", "impala"]
+Encoder = Literal["nature", "padded", "small", "impala"]
+Initialization = Literal["pytorch", "xavier", "fan-in"]
 
 PRESET_COLUMNS = ("paper on images", "paper on vectors", "quick on images", "quick on vectors")
 
@@ -48,6 +49,17 @@ def preset(paper_atari: T, paper_vectors: T, quick_atari: T, quick_vectors: T) -
     """A default that follows `--preset` and the kind of observation."""
     columns = (paper_atari, paper_vectors, quick_atari, quick_vectors)
     return field(default=paper_atari, metadata={"presets": columns})
+
+
+# What Dopamine's Atari agents share (Castro et al., 2018).
+DOPAMINE: dict[str, Any] = {
+    "protocol": "sticky",
+    "encoder": "padded",
+    "initialization": "fan-in",
+    "learning_starts": 20_000,
+    "target_network_frequency": 8_000,
+    "exploration_steps": 250_000,
+}
 
 
 def operational(default: T) -> T:
@@ -82,13 +94,16 @@ class BaseArgs(metaclass=_Resolving):
     quick_tasks: ClassVar[dict[str, dict[str, Any]]] = {}
     """What `--preset quick` changes for particular environment ids."""
 
+    dopamine: ClassVar[dict[str, Any]] = {}
+    """What `--preset dopamine` changes from `paper`. Without it, a script has no such preset."""
+
     left_out: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """No flag: the values that were filled in, and not given."""
 
     env_id: str = "Breakout-v5"
     """an EnvPool id, or module:MyEnv-v0 for a Gymnasium environment"""
-    preset: Literal["paper", "quick"] = "paper"
-    """settings for full-length runs, or ones that learn in minutes on a CPU"""
+    preset: Literal["paper", "quick", "dopamine"] = "paper"
+    """settings for full-length runs, ones that learn in minutes on a CPU, or Dopamine's"""
     protocol: Protocol | None = None
     """Atari only. classic (the default): no-op starts, episodic lives. sticky: sticky actions"""
     env_options: tuple[str, ...] = ()
@@ -119,7 +134,9 @@ class BaseArgs(metaclass=_Resolving):
     adam_eps: Annotated[float | None, ABOVE_ZERO] = None
     """Adam's epsilon, in place of the script's own"""
     encoder: Encoder = "nature"
-    """for images: the Nature CNN, a small one that sees what moves, or IMPALA's ResNet"""
+    """for images: the Nature CNN, it with padding, a small one that sees motion, or IMPALA's"""
+    initialization: Initialization = "pytorch"
+    """the first weights: PyTorch's, or with zero biases Xavier's or Dopamine's by fan-in"""
     hidden_sizes: Annotated[tuple[int, ...], between(1, 16_384)] = (256, 256)
     """widths of the fully connected layers"""
     layer_norm: bool = False

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks import MLP, WIDE_LAYER, encoder
-from cleanrl_style.networks.layers import linear
+from cleanrl_style.networks.layers import Linear, initialize, linear
 from cleanrl_style.wrappers.envs import Envs
 
 
@@ -108,7 +108,8 @@ class QuantileEmbedding(nn.Module):
 
     def __init__(self, args: BaseArgs, features: int, n_cosines: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(n_cosines, features)
+        self.linear = Linear(n_cosines, features)
+        initialize(self, args.initialization)
         frequencies = math.pi * torch.arange(1, n_cosines + 1)
         self.register_buffer("frequencies", frequencies, persistent=False)
         self.dtype = compute_dtype(args, frequencies.device)

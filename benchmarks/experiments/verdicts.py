@@ -32,7 +32,7 @@ def compare(
     both = [runs, others]
     difference, low, high = welch(measured(runs, measure), measured(others, measure), 0.05 / tries)
     best = max(measured(some, "final").mean() for some in both)
-    margin = MARGIN * abs(best - min(_curves(some)[:, 0].mean() for some in both))
+    margin = MARGIN * abs(best - min(curves(some)[:, 0].mean() for some in both))
     within = -margin <= low and high <= margin
     holds, fails = {
         "above": (low > 0, high <= 0),
@@ -63,7 +63,7 @@ def verdict(outcomes: Sequence[int], tasks: int, needed: int) -> str:
 def measured(runs: list[Result], measure: Measure) -> Array:
     if measure == "final":
         return np.array([run.evaluation for run in runs])
-    return np.array(_curves(runs)[:, : BINS // 5 if measure == "start" else BINS].mean(1))
+    return np.array(curves(runs)[:, : BINS // 5 if measure == "start" else BINS].mean(1))
 
 
 def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
@@ -76,7 +76,7 @@ def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
     return difference, difference - half, difference + half
 
 
-def _curves(runs: list[Result]) -> Array:
+def curves(runs: list[Result]) -> Array:
     """Spans before the first episode's end take its return."""
     known = [[value for value in run.returns if value is not None] for run in runs]
     return np.array([[curve[0]] * (BINS - len(curve)) + curve for curve in known])

@@ -55,6 +55,8 @@ def _value_network(agent: BaseAgent) -> tuple[nn.Module, CNN, MLP]:
     assert isinstance(cnn, CNN) and isinstance(mlp, MLP)
     if cnn.mean_image is not None:
         raise _refusal("it has --encoder small")
+    if cnn.pads:
+        raise _refusal("it has --encoder padded")
     if cnn.conv_norms or mlp.layer_norm or isinstance(cnn.norm, nn.LayerNorm):
         raise _refusal("it has layer norm")
     if not isinstance(cnn.linear, nn.Linear) or mlp.copies:

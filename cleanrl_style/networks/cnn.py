@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks.images import ImageCheck
-from cleanrl_style.networks.layers import ChannelNorm, Conv, Linear
+from cleanrl_style.networks.layers import ChannelNorm, Conv, Linear, initialize
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 from cleanrl_style.wrappers.make import Stream, make_envs
@@ -21,6 +21,7 @@ TILE = 4
 # (filters, kernel, stride) of each convolution, then the width of the layer that follows.
 CNNS = {
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
+    "padded": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
     "small": (((32, 4, 4), (32, 3, 2), (32, 4, 2)), 256),
 }
 
@@ -42,6 +43,11 @@ class CNN(nn.Module):
             raise UserError(f"CNN has no --encoder {args.encoder}. Call encoder(args, envs)")
         self._check = ImageCheck(envs)
         channels, height, width = envs.observations.shape
+        self.pads: list[tuple[int, int, int, int]] = []
+        """Left, right, top and bottom, for each convolution."""
+        is_padded = args.encoder == "padded"
+        if is_padded:
+            height, width = self._pad(height, width, *CNNS["padded"][0][0][1:])
         self.grid = rows, columns = height // TILE, width // TILE
         order = torch.arange(channels * rows * TILE * columns).view(channels, rows, TILE, columns)
         self.register_buffer("tile_order", order.permute(1, 3, 0, 2).flatten(), persistent=False)
@@ -51,6 +57,8 @@ class CNN(nn.Module):
         self.convs, channels = nn.ModuleList(), channels * TILE**2
         self.conv_norms = nn.ModuleList()
         for filters, kernel, stride in [(filters, kernel // TILE, 1), *later]:  # noqa: B020
+            if is_padded and self.convs:
+                rows, columns = self._pad(rows, columns, kernel, stride)
             self.convs.append(Conv(channels, filters, kernel, stride))
             if conv_norm:
                 self.conv_norms.append(ChannelNorm(filters))
@@ -61,6 +69,8 @@ class CNN(nn.Module):
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.linear = Linear(channels * rows * columns, self.features)
         self.norm = nn.LayerNorm(self.features) if args.layer_norm else nn.Identity()
+        cast(Conv, self.convs[0]).tile_pixels = TILE**2
+        initialize(self, args.initialization)
 
         mean, mixing = None, torch.eye(envs.observations.shape[0])
         if args.encoder == "small":
@@ -71,6 +81,12 @@ class CNN(nn.Module):
             mixing = torch.cat([8 * changes, 3 * mixing[len(changes) :]])
         self.register_buffer("mean_image", mean)
         self.register_buffer("mixing", mixing / 255)
+
+    def _pad(self, height: int, width: int, kernel: int, stride: int) -> tuple[int, int]:
+        """Note TensorFlow's SAME padding for the next convolution, and give the padded size."""
+        down, across = ((size - 1) // stride * stride + kernel - size for size in (height, width))
+        self.pads.append((across // 2, across - across // 2, down // 2, down - down // 2))
+        return height + down, width + across
 
     def _tile(self, images: Tensor) -> Tensor:
         rows, columns = self.grid
@@ -91,7 +107,7 @@ class CNN(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         self._check(images)
-        x = self._tile(images)
+        x = self._tile(F.pad(images, self.pads[0]) if self.pads else images)
         if x.dtype == torch.uint8:
             x = x.to(self.dtype)  # whole numbers up to 255 are exact in bfloat16
             if self.mean_image is not None:
@@ -99,6 +115,8 @@ class CNN(nn.Module):
         else:  # fractions are not, and lose less once the background is gone
             x = (x if self.mean_image is None else x.float() - self.mean_image).to(self.dtype)
         for depth, conv in enumerate(self.convs):
+            if self.pads and depth:
+                x = F.pad(x, self.pads[depth])
             x = conv(x) if depth else conv(x, self._mixed(cast(Tensor, conv.weight)))
             x = (self.conv_norms[depth](x) if self.conv_norms else x).relu_()
         x = self.linear(x.permute(0, 2, 3, 1).flatten(1))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks.images import ImageCheck
-from cleanrl_style.networks.layers import ChannelNorm, Conv, Linear
+from cleanrl_style.networks.layers import ChannelNorm, Conv, Linear, initialize
 from cleanrl_style.wrappers.envs import Envs
 from cleanrl_style.wrappers.errors import UserError
 
@@ -40,6 +40,7 @@ class Impala(nn.Module):
         self.stages.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.linear = Linear(channels * rows * columns, features)
         self.norm = nn.LayerNorm(features) if args.layer_norm else nn.Identity()
+        initialize(self, args.initialization)
         self.dtype = compute_dtype(args, self.linear.weight.device)
 
     def forward(self, images: Tensor) -> Tensor:

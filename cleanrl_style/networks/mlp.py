@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cleanrl_style.args import BaseArgs
 from cleanrl_style.compute.device import compute_dtype
+from cleanrl_style.networks.layers import draw
 from cleanrl_style.wrappers.errors import UserError
 
 # Below this many multiply-adds in a layer, casting costs more than bfloat16 saves.
@@ -38,15 +39,14 @@ class MLP(nn.Module):
         for inputs, outputs in itertools.pairwise(sizes):
             self.weights.append(torch.empty(*lead, inputs, outputs))
             self.biases.append(torch.empty(*lead, 1, outputs))
+        self.initialization = args.initialization
         self.reset_parameters()
         self.dtype = compute_dtype(args, self.weights[0].device)
         self.inputs, self.layer_norm, self.copies = sizes[0], layer_norm, copies
 
     def reset_parameters(self) -> None:
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            bound = weight.shape[-2] ** -0.5  # nn.Linear's initialization
-            nn.init.uniform_(weight, -bound, bound)
-            nn.init.uniform_(bias, -bound, bound)
+            draw(weight, bias, self.initialization, *weight.shape[-2:])
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs] to [..., outputs].

@@ -99,7 +99,7 @@ def find_published(study: Study, names: Sequence[str] = ()) -> Published:
     protocol = next((run.protocol for run in study.runs if run.protocol), None)
     if not protocol:
         return Published(notes=["No published result is shown, as these runs have no Atari game."])
-    table = _read(protocol)
+    table = read_published(protocol)
     chosen = [key for name in names or DEFAULT_AGENTS for key in _choose(name, table, protocol)]
     if len(chosen := list(dict.fromkeys(chosen))) > MOST_DRAWN:
         raise UserError(f"--published-agents names {len(chosen)}, and figures hold {MOST_DRAWN}")
@@ -143,7 +143,7 @@ def _plays_the_standard_game(run: Result) -> bool:
     return bool(run.protocol) and not run.hyperparameters["env_options"]
 
 
-def _read(protocol: str) -> dict[tuple[str, str], dict[str, Points]]:
+def read_published(protocol: str) -> dict[tuple[str, str], dict[str, Points]]:
     rows: dict[tuple[str, str], dict[str, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
     with lzma.open(Path(__file__).with_name("published.csv.xz"), "rt") as file:
         for row in csv.DictReader(file):

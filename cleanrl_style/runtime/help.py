@@ -38,9 +38,10 @@ def describe_flags(cls: type[BaseArgs]) -> str:
         groups[shared.get(name, METHOD)].append(_entry(usage, text).replace(chr(160), " "))
     if cls.quick_tasks:
         groups["Under --preset quick, these tasks have values of their own"] = [
-            _entry(env_id, " ".join(f"{flag(k)} {_shown(v)}" for k, v in values.items()))
-            for env_id, values in cls.quick_tasks.items()
+            _entry(env_id, _listed(values)) for env_id, values in cls.quick_tasks.items()
         ]
+    if cls.dopamine:
+        groups["--preset dopamine is paper with these values"] = [_entry("", _listed(cls.dopamine))]
     sections = ("\n".join([f"{title}:", *entries]) for title, entries in groups.items() if entries)
     return "\n\n".join([summary, textwrap.fill(key, WIDTH), *sections]).strip()
 
@@ -51,6 +52,10 @@ def _entry(usage: str, text: str) -> str:
         text.strip(), WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
     )
     return head + (body[len(head) :] if len(head) < INDENT else f"\n{body}")
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return " ".join(f"{flag(name)} {_shown(value)}" for name, value in values.items())
 
 
 def _shown(value: Any) -> str:

@@ -106,10 +106,21 @@ def _fill(cls: type[BaseArgs], given: Mapping[str, Any]) -> dict[str, Any]:
     column = 2 * is_quick + (not has_images(task))
     defaults |= {name: columns[column] for name, columns in presets(cls).items()}
     defaults |= cls.quick_tasks.get(task.env_id, {}) if is_quick else {}
+    defaults |= _dopamine(cls, task) if chosen["preset"] == "dopamine" else {}
     for name, value in stored.items():
         if name not in defaults or stored_form(defaults[name]) != value:
             defaults[name] = converted(cls, name, value)
     return {name: value for name, value in defaults.items() if name not in given}
+
+
+def _dopamine(cls: type[BaseArgs], task: Task) -> dict[str, Any]:
+    if not cls.dopamine:
+        raise UserError("this script has no --preset dopamine, as Dopamine has no such agent")
+    if not task.protocol:
+        raise UserError(f"--preset dopamine is for Atari games, and {task.env_id} is none")
+    if unknown := cls.dopamine.keys() - {*flag_names(cls)}:
+        raise UserError(f"the script's `dopamine` sets {min(unknown)}, which is none of its flags")
+    return cls.dopamine
 
 
 def _task(values: Mapping[str, Any]) -> Task:
