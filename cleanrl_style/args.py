@@ -177,6 +177,8 @@ class BaseArgs(metaclass=_Resolving):
     """on a CPU, compile the update. By default, only in runs long enough to repay that"""
     cuda_graphs: bool = operational(True)
     """on a GPU, replay acting, sampling and updates from CUDA graphs"""
+    light_host: bool = operational(False)
+    """on a GPU, store each turn in one copy and reset games in the background; not yet tried"""
     torch_deterministic: bool = operational(True)
     """on a GPU, use only kernels that repeat bit for bit (a CPU always does)"""
     mixed_precision: bool = operational(True)

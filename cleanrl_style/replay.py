@@ -96,7 +96,7 @@ class Replay:
         self._num_envs, self._obs_shape = envs.num_envs, envs.observations.shape
         self._stack = envs.observations.stack
         self._n_frames, self._n_turns = len(self.frames), self.n_rows // self._num_envs
-        self._uploads = Uploads()
+        self.uploads = Uploads()
         Replay.clear(self, envs)  # a subclass has yet to make its own state
 
     def clear(self, envs: Envs) -> None:
@@ -114,7 +114,7 @@ class Replay:
         self._pending_returns = np.zeros((*pending, 2))
         self._pending_frames = np.zeros((*pending, 2, self._stack), np.int64)
         self._current = np.array([self._store_start(obs) for obs in self._as_stacks(envs.obs)])
-        self._uploads.send()
+        self.uploads.send()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -128,7 +128,7 @@ class Replay:
             raise UserError(
                 f"replay.add needs an extra of the agent's extra_shape, {(*self.extras.shape[1:],)}"
             )
-        self._uploads.write(self.actions, rows.start, step.action)
+        self.uploads.write(self.actions, rows.start, step.action)
         self._oldest_frames[turn % self._n_turns] = self._current.min()
         glimpse = step.next_obs.ravel()[:: GLIMPSE if self._stack > 1 else 1]
         self._digest.add(turn + 1, step.action, step.reward, step.terminated, step.done, glimpse)
@@ -146,7 +146,7 @@ class Replay:
         self._turns_added += 1
         self._lengths[:] = self._envs.lengths
         self._move_window()
-        self._uploads.send()
+        self.uploads.send()
 
     def sample(self, batch_size: int) -> Batch:
         ids = self.sample_ids(batch_size)
@@ -201,7 +201,7 @@ class Replay:
         self._digest.skip_to(state["digests"], turn)
         self._lengths = self._envs.lengths.copy()
         self._current = np.array([self._store(obs) for obs in self._as_stacks(self._envs.obs)])
-        self._uploads.send()
+        self.uploads.send()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call once the steps have been added again."""
@@ -231,10 +231,8 @@ class Replay:
         self._open &= ~step.done
         if turn + 1 >= self.n_step:
             row = self._rows(turn + 1 - self.n_step).start
-            self._uploads.write(
-                self.frame_slots, row, self._pending_frames[oldest] % self._n_frames
-            )
-            self._uploads.write(self.returns, row, self._pending_returns[oldest].astype(np.float32))
+            self.uploads.write(self.frame_slots, row, self._pending_frames[oldest] % self._n_frames)
+            self.uploads.write(self.returns, row, self._pending_returns[oldest].astype(np.float32))
 
     def _move_window(self) -> None:
         end = max(0, self._turns_added + 1 - self.n_step) * self._num_envs
@@ -243,7 +241,7 @@ class Replay:
         while self._oldest_frames[self._oldest_turn % self._n_turns] < first_kept_frame:
             self._oldest_turn += 1
         self.ids = range(max(end - self.capacity, self._oldest_turn * self._num_envs), end)
-        self._uploads.write(self.window, 0, np.array([self.ids.start, len(self.ids)]))
+        self.uploads.write(self.window, 0, np.array([self.ids.start, len(self.ids)]))
 
     def _store_start(self, stack: NDArray[Any]) -> NDArray[np.int64]:
         if (stack != stack[-1]).any():
@@ -254,9 +252,9 @@ class Replay:
         first = self._frames_added
         slot = first % self._n_frames
         room = self._n_frames - slot
-        self._uploads.write(self.frames, slot, frames[:room])
+        self.uploads.write(self.frames, slot, frames[:room])
         if len(frames) > room:
-            self._uploads.write(self.frames, 0, frames[room:])
+            self.uploads.write(self.frames, 0, frames[room:])
         self._frames_added += len(frames)
         return np.arange(first, self._frames_added)
 

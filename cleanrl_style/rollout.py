@@ -42,7 +42,7 @@ class Rollout:
         # `discount` is γ, or 0 after a termination. `goes_on` is 1 where the next turn is of the
         # same episode and rollout, else 0. `next_value` is of where the action led.
         self.reward, self.discount, self.goes_on, self.next_value = self._numbers.unbind(1)
-        self.turn, self._uploads = 0, Uploads()
+        self.turn, self._uploads = 0, Uploads(together=args.light_host and self.obs.is_cuda)
         self._lengths: Any = None
 
     @property
@@ -77,7 +77,7 @@ class Rollout:
         numbers = step.reward, self._gamma * ~step.terminated, goes_on, np.zeros(len(obs))
         self.obs[turn] = obs
         self._uploads.write(self.action, turn, step.action[None])
-        self._uploads.write(self._numbers, turn, np.array([numbers]))
+        self._uploads.write(self._numbers, turn, np.array([numbers], np.float32))
         self._uploads.send()
         if (~goes_on & ~step.terminated).any():
             reached = staged(step.next_obs, device).to(device, non_blocking=True)

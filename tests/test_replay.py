@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from support import assert_same_bits, refused
 
 from cleanrl_style import replay as replay_module
-from cleanrl_style.compute.uploads import Uploads
 from cleanrl_style.replay import Batch, Layout, Replay
 from cleanrl_style.wrappers.make import make_envs
 from cleanrl_style.wrappers.tasks import Task, resolve_task
@@ -78,12 +77,11 @@ def test_replay_equals_a_naive_buffer_after_every_turn(
     capacity = num_envs + more_rows
     with mock.patch.object(replay_module, "SPARE_FRAME_BYTES", spare_bytes):
         replay, naive = new_replay(envs, capacity, n_step, (2,)), Naive(envs, n_step)
+    replay.uploads.together = seed % 2 == 1
     for _ in range(2 * len(replay.frames) // num_envs if seed % 4 == 0 else 40):
         step = envs.random_step()
         extra = torch.tensor(envs.generator.random((num_envs, 2), np.float32))
-        # As a GPU is written to, for half of the seeds.
-        with mock.patch.object(Uploads, "write", Uploads._queue if seed % 2 else Uploads.write):
-            replay.add(step, extra)
+        replay.add(step, extra)
         naive.add(step, extra)
         assert_holds_the_newest(replay, naive)
         full = min(capacity, len(naive))

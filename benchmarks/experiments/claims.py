@@ -4,11 +4,13 @@ It trains the runs that are not yet recorded, one a core. Stop it at any time, a
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from benchmarks import markdown
 from benchmarks.experiments import papers as ex
-from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
+from benchmarks.experiments.intervals import Finding, draw
+from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
 from benchmarks.experiments.verdicts import (
     HOLDS,
     OPEN,
@@ -129,15 +131,19 @@ def table(options: Selection) -> str:
         if env_ids[task] in (options.env_ids or [env_ids[task]])
     ]
     results = obtain(dict.fromkeys(cells), options)
-    rows = [
-        [claim.text, f"`{name}`", *_judge(claim, results, options.scale)]
-        for name, claim in claims.items()
-    ]
+    rows, findings = [], {}
+    for name, claim in claims.items():
+        findings[claim.text], *words = _judge(claim, results, options.scale)
+        rows.append([claim.text, f"`{name}`", *words])
+    if options.out:
+        draw(findings, Path(options.out).expanduser())
     return markdown.table(["Claim", "`--only`", "Difference, by task (seeds)", "Verdict"], rows)
 
 
-def _judge(claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale) -> list[str]:
-    outcomes, figures, waiting = [], [], []
+def _judge(
+    claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale
+) -> tuple[list[Finding], str, str]:
+    findings, figures, waiting = [], [], []
     for task in claim.tasks:
         other, *cells = (ex.cell(method, task, scale) for method in (claim.other, *claim.methods))
         tried = {
@@ -154,19 +160,22 @@ def _judge(claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale) -> 
         sign = -1 if claim.relation == "level" else 1
         size = float if claim.relation == "above" else abs
         method = max(tried, key=lambda m: (tried[m].outcome, sign * size(tried[m].difference)))
-        outcome, *numbers = tried[method]
+        outcome, *numbers, _ = tried[method]
         # The papers' own settings are part of their claims. The quick presets are ours.
-        chosen = results[ex.cell(method, task, scale)]
+        chosen = results[own := ex.cell(method, task, scale)]
         unequal = confounds(chosen[0], results[other][0]) if scale == "cpu" else []
-        outcomes.append(OPEN if unequal else outcome)
+        comparison = tried[method]._replace(outcome=OPEN if unequal else outcome)
+        is_new = is_current(own, chosen) and is_current(other, results[other])
+        findings.append(Finding(task, comparison, is_new))
         difference, low, high = (f"{n:.0f}" if abs(n) >= 10 else f"{n:.2f}" for n in numbers)
         named = f", {method}" if len(cells) > 1 else ""
         note = f", confounded by {' and '.join(unequal)}" if unequal else ""
         figures.append(f"{task} ({len(other.seeds)}){named}: {difference} [{low}, {high}]{note}")
     if figures and waiting:
         figures.append(f"Not yet run: {'; '.join(waiting)}")
-    tasks = len(claim.tasks)
-    return ["<br>".join(figures), verdict(outcomes, tasks, claim.needed or tasks)]
+    tasks, outcomes = len(claim.tasks), [finding.comparison.outcome for finding in findings]
+    age = "" if all(finding.is_current for finding in findings) else EARLIER
+    return findings, "<br>".join(figures), verdict(outcomes, tasks, claim.needed or tasks) + age
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
+from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
 from benchmarks.experiments.verdicts import curves
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
@@ -54,7 +54,9 @@ def table(options: Selection) -> str:
         figures = ["not yet run"] * POINTS
         if cell in results:
             figures = [*map(judged, span_means(results[cell]), means, sds)]
-        rows.append([cell.method, *figures])
+        rows.append(
+            [cell.method + EARLIER * (not is_current(cell, results.get(cell, []))), *figures]
+        )
     ends = (f"To {point * WIDEST_GAP:,}" for point in range(1, POINTS + 1))
     return markdown.table(["Agent", *ends], rows)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks import markdown
 from benchmarks.experiments.papers import fresh_seeds
-from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
+from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
@@ -28,11 +28,7 @@ TARGETS = [
     ("Breakout-v5", 30.5, {"os_c51_atari": "OS-C51"}),
     ("Pong-v5", 15, DISCRETE),
     ("CartPole-v1", 475, VALUE | BASELINES | DISCRETE),
-    (
-        "Acrobot-v1",
-        -100,
-        VALUE,
-    ),
+    ("Acrobot-v1", -100, VALUE),
     ("LunarLander-v3", 200, DISCRETE),
     ("Reacher-v5", -6, DDM | GUMBEL | SAC),
     ("BipedalWalker-v3", 280, DDM | SAC),
@@ -70,7 +66,8 @@ def table(options: Selection) -> str:
             figures = [
                 f"{runs[0].steps:,}",
                 f"{max(run.seconds[-1] for run in runs) / 60:.1f}",
-                ", ".join(f"{score:.1f}" for score in scores),
+                ", ".join(f"{score:.1f}" for score in scores)
+                + EARLIER * (not is_current(cell, runs)),
                 f"{median:.1f}",
                 f"{target}{'' if median >= target else ', **missed**'}",
             ]

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from benchmarks.experiments.learning_code import learning_code, shared_code
 from cleanrl_style.commands import report
 from cleanrl_style.flags import parse
 from cleanrl_style.report.reading import read_all
@@ -18,6 +19,7 @@ from cleanrl_style.sweep import Options, run_sweep
 from cleanrl_style.sweep.plan import script_module
 
 TABLE = Path(__file__).with_name("results.jsonl")
+EARLIER = " (earlier code)"
 
 
 class Cell(NamedTuple):
@@ -42,7 +44,10 @@ class RecordOptions(Options):
 
 
 def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Result]]:
-    """Train and record what is missing. Returns the cells that have all their seeds."""
+    """Train and record what is missing. Returns the cells that have all their seeds.
+
+    A run of earlier code is missing too. Only a dry run shows it, where there is none newer.
+    """
     table = Path(options.results).expanduser() if options.results else TABLE
     known = _read(table)
     found = {cell: _find(cell, known) for cell in cells}
@@ -50,12 +55,18 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
         (cell.script, [*cell.flags.split(), f"--seed={seed}"])
         for cell, runs in found.items()
         for seed in cell.seeds
-        if seed not in runs
+        if seed not in runs or not is_current(cell, [runs[seed]])
     ]
     if missing and not options.dry_run:
         table.parent.mkdir(parents=True, exist_ok=True)
-        folders = run_sweep(missing, options)
-        new = [row for row in read_all(folders) if isinstance(row, Result)] if options.wait else []
+        # A sweep notices an edited script, and not an edited package.
+        place = str(Path(options.sweep_dir, shared_code()))
+        folders = run_sweep(missing, replace(options, sweep_dir=place))
+        new = [
+            msgspec.structs.replace(row, source=learning_code(row.script))
+            for row in (read_all(folders) if options.wait else [])
+            if isinstance(row, Result)
+        ]
         known = [*_read(table), *new]  # again, as another command may have added to it meanwhile
         write_table(table, [*known])
         found = {cell: _find(cell, known) for cell in found}
@@ -69,6 +80,10 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
     return complete
 
 
+def is_current(cell: Cell, runs: list[Result]) -> bool:
+    return all(run.source == learning_code(cell.script) for run in runs)
+
+
 def _read(table: Path) -> list[Result]:
     return [row for row in read_table(table) if isinstance(row, Result)] if table.exists() else []
 
@@ -78,7 +93,7 @@ def _find(cell: Cell, results: list[Result]) -> dict[int, Result]:
     wanted = _arguments(cell.script, cell.flags)
     return {
         run.seed: run
-        for run in results
+        for run in sorted(results, key=lambda run: is_current(cell, [run]))
         if (run.script, run.env_id, run.protocol)
         == (f"{cell.script}.py", wanted["env_id"], wanted["protocol"])
         and all(

@@ -23,6 +23,8 @@ class Comparison(NamedTuple):
     difference: float
     low: float
     high: float
+    learned: float
+    """From the first training returns to the better method's final score."""
 
 
 def compare(
@@ -32,14 +34,15 @@ def compare(
     both = [runs, others]
     difference, low, high = welch(measured(runs, measure), measured(others, measure), 0.05 / tries)
     best = max(measured(some, "final").mean() for some in both)
-    margin = MARGIN * abs(best - min(curves(some)[:, 0].mean() for some in both))
+    learned = abs(best - min(curves(some)[:, 0].mean() for some in both))
+    margin = MARGIN * learned
     within = -margin <= low and high <= margin
     holds, fails = {
         "above": (low > 0, high <= 0),
         "level": (within, low > margin or high < -margin),
         "differs": (low > 0 or high < 0, within),
     }[relation]
-    return Comparison(HOLDS if holds else FAILS if fails else OPEN, difference, low, high)
+    return Comparison(HOLDS if holds else FAILS if fails else OPEN, difference, low, high, learned)
 
 
 def confounds(run: Result, other: Result) -> list[str]:

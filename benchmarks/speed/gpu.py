@@ -16,7 +16,11 @@ from cleanrl_style.args import Positive
 from cleanrl_style.flags import parse_flags
 
 TESTS = Path(__file__).parents[2] / "tests/compute"
-MODES = {"Default": "", "Eager float32": "--no-cuda-graphs --no-mixed-precision"}
+MODES = {
+    "Default": "",
+    "Light host": "--light-host",
+    "Eager float32": "--no-cuda-graphs --no-mixed-precision",
+}
 # A script with its flags, and the peers that do the same work.
 WORK = {
     "os_c51_atari --env-id Breakout-v5": ["tianshou-c51"],

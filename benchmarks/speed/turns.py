@@ -1,7 +1,4 @@
-"""Where the main thread spends a turn, and how fast the environments alone take the same actions.
-
-python -m benchmarks.speed.turns os_c51_atari --env-id Breakout-v5
-"""
+"""Where the main thread spends a turn, and how fast the environments alone take its actions."""
 
 import sys
 import tempfile
@@ -9,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,8 +15,11 @@ import torch
 
 from benchmarks import markdown
 from benchmarks.speed.timing import script_command
+from cleanrl_style.compute.hardware import cores
+from cleanrl_style.flags import parse_flags
 from cleanrl_style.run import Run
 from cleanrl_style.runtime.code import Code
+from cleanrl_style.wrappers.make import make_envs
 
 SECONDS, WARM_UPDATES, COUNTED_TURNS = 3, 200, 8
 PARTS = {
@@ -29,6 +30,13 @@ PARTS = {
 LAUNCHES = ("cudaLaunchKernel", "cuLaunchKernel", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset")
 
 AnyRun = Run[Any, Any]
+
+
+@dataclass
+class Options:
+    script: str = "os_c51_atari"
+    flags: str = ""
+    """for the script, such as --flags=--light-host"""
 
 
 class Finished(Exception):
@@ -79,7 +87,9 @@ def timed_turns(run: AnyRun, turns: Iterator[int], figures: dict[str, str]) -> I
 def bare_speed(run: AnyRun, first_turn: int) -> float:
     """With the run's own actions, and so with the same resets, which are slow."""
     actions = run.envs.state_dict()["actions"].numpy()
-    with closing(run._training._make_envs(0)) as envs:
+    args = run.args
+    made = make_envs(args.task, args.num_envs, args.seed, actions=args.actions, threads=cores())
+    with closing(made) as envs:
         for turn, action in enumerate(actions):
             if turn == first_turn:
                 started = time.perf_counter()
@@ -103,7 +113,6 @@ def measure(script: str, flags: list[str]) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
-        raise SystemExit(__doc__)
-    found = measure(sys.argv[1], sys.argv[2:])
+    options = parse_flags(Options, description=__doc__)
+    found = measure(options.script, options.flags.split())
     print(markdown.table([*found], [[*found.values()]]))

@@ -1,4 +1,4 @@
-"""Write NumPy's rows into tensors. For a GPU they go together, in one copy that does not wait."""
+"""Write NumPy's rows into tensors. No copy to a GPU waits, and a turn's can go as one."""
 
 from typing import Any
 
@@ -7,21 +7,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cleanrl_style.compute.device import staged
+
 
 class Uploads:
-    """Rows reach a GPU at `send`. Until then they must stay as they are, and must not overlap."""
+    """With `together`, rows reach a GPU at `send`. Until then they must not change or overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, together: bool = False) -> None:
+        self.together = together
         self._columns: dict[Tensor, tuple[NDArray[Any], Tensor]] = {}
         self._targets: list[Tensor] = []
         self._rows: list[NDArray[np.uint8]] = []
 
     def write(self, column: Tensor, first_row: int, rows: NDArray[Any]) -> None:
         """`column` is contiguous."""
-        if column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
-            column.numpy()[first_row : first_row + len(rows)] = rows
-        else:
+        places = slice(first_row, first_row + len(rows))
+        if self.together:
             self._queue(column, first_row, rows)
+        elif column.is_cpu:  # NumPy's assignment is several times cheaper for a few rows
+            column.numpy()[places] = rows
+        else:
+            column[places].copy_(staged(rows, column.device), non_blocking=True)
 
     def _queue(self, column: Tensor, first_row: int, rows: NDArray[Any]) -> None:
         if column not in self._columns:

@@ -113,6 +113,7 @@ def make_replay(
     layout = Layout(envs, args.buffer_size, args.n_step, agent.extra_shape)
     if device.type == "cuda" and fits_on_gpu(layout.nbytes, torch.cuda.mem_get_info()[0]):
         replay = kind(envs, layout, args.gamma, device)
+        replay.uploads.together = args.light_host
         for name in vars(type(replay)).get("graphed", ()) if args.cuda_graphs else ():
             setattr(replay, name, Graphed(getattr(replay, name), device))
         return replay

@@ -53,8 +53,6 @@ class RecordedEnvs:
     def _start(self, restarts: int) -> None:
         self.restarts = restarts
         self.inner = envs = self._make(restarts)
-        if self._device.type == "cuda":
-            envs.finish_steps_in_background()
         self.turns = 0
         self.episodes: list[Episode] = []
         """Those that the last turn ended."""

@@ -84,7 +84,10 @@ class Training(Generic[AgentT]):
         args = self.args
         # Seeds are hashed in words of 32 bits, and the second word tells evaluation's apart.
         seed, threads = args.seed + (restarts << 64), args.num_threads or cores()
-        return make_envs(args.task, args.num_envs, seed, actions=args.actions, threads=threads)
+        envs = make_envs(args.task, args.num_envs, seed, actions=args.actions, threads=threads)
+        if args.light_host and self.device.type == "cuda":
+            envs.finish_steps_in_background()
+        return envs
 
     def _count_update(self) -> None:
         self.counters.updates += 1

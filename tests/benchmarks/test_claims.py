@@ -10,9 +10,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import TINY, argv, refused
+from support import TINY, argv, fork, refused
 
 from benchmarks.experiments import claims, critic_shapes, learning, recorded
+from benchmarks.experiments.learning_code import learning_code
 from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from benchmarks.experiments.squashed_entropy import entropies
 from benchmarks.experiments.verdicts import FAILS, HOLDS, OPEN, compare, measured, verdict, welch
@@ -89,6 +90,14 @@ def test_runs_are_trained_once_and_a_changed_setting_is_missing_again():
         looking = RecordOptions(results="table.jsonl", dry_run=True, out="drawn")
         assert obtain([cell, *others], looking) == first
     assert "Mine" in Path("drawn/scores.csv").read_text()
+    assert recorded.is_current(cell, first[cell])
+
+    with mock.patch.multiple(
+        recorded, learning_code=lambda _: "edited", run_sweep=mock.DEFAULT
+    ) as new:
+        assert not recorded.is_current(cell, obtain([cell], looking)[cell])
+        obtain([cell], RecordOptions(results="table.jsonl", wait=False))
+    assert len(new["run_sweep"].call_args.args[0]) == 2
 
 
 @pytest.mark.parametrize(
@@ -121,12 +130,12 @@ def test_gumbels_critic_separates_and_ddms_averages():
         assert distances[nearer] < distances[1 - nearer] / 2
 
 
-def swimmer_row(ddm, sac, scale="cpu"):
+def swimmer_row(ddm, sac, scale="cpu", is_current=True):
     def recorded_runs(cells, _):
         known = {"SAC": sac, "Beta(1, 1)": ddm}
         return {cell: known[cell.method] for cell in cells if cell.method in known}
 
-    with mock.patch.object(claims, "obtain", recorded_runs):
+    with mock.patch.multiple(claims, obtain=recorded_runs, is_current=lambda *_: is_current):
         return claims.table(claims.Selection(only=("swimmer",), scale=scale)).splitlines()[-1]
 
 
@@ -134,6 +143,21 @@ def test_one_method_that_holds_settles_a_task_and_one_that_does_not_leaves_it_wa
     sac = runs(49, 50, 51)
     assert swimmer_row(runs(99, 100, 101), sac).endswith("Beta(1, 1): 50 [47, 53] | reproduced |")
     assert swimmer_row(runs(9, 10, 11), sac).endswith("| not yet run |")
+
+
+def test_a_verdict_from_earlier_code_says_so():
+    row = swimmer_row(runs(99, 100, 101), runs(49, 50, 51), is_current=False)
+    assert row.endswith("| reproduced (earlier code) |")
+
+
+def test_only_code_that_learns_changes_a_scripts_digest():
+    edits = {
+        "comment": ('"""Adam\'s step size"""', "# the rate"),
+        "default": ("preset(1e-4,", "preset(2e-4,"),
+        "loss": ("F.mse_loss", "F.huber_loss"),
+    }
+    found = [learning_code(str(fork(edit, path=f"{name}.py"))) for name, edit in edits.items()]
+    assert [code == learning_code("dqn_atari") for code in found] == [True, True, False]
 
 
 @pytest.mark.parametrize(

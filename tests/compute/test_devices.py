@@ -166,6 +166,15 @@ def test_so_does_training_at_the_papers_sizes(script):
 
 
 @needs_gpu
+@pytest.mark.parametrize(("script", "flags"), [CASES[0], CASES[3], *BASELINE_CASES[::3]])
+def test_a_light_host_changes_no_result(script, flags):
+    flags = tiny(script, flags | {"cuda": True, "train_frequency": 8})
+    train(script, "usual", **flags)
+    train(script, "light", **flags, light_host=True)
+    assert_same_run("usual", "light")
+
+
+@needs_gpu
 @pytest.mark.parametrize("shape", [(5, 3), (5, 3, 7), (5, 3, 2, 4)])
 def test_a_gpu_picks_the_same_actions_values(shape):
     outputs, action = torch.randn(shape), torch.tensor([2, 0, 1, 1, 2])
@@ -211,12 +220,13 @@ def test_a_graphed_run_resumes_to_the_same_bits(script, flags):
 
 
 @needs_gpu
+@pytest.mark.parametrize("light_host", [False, True])
 @pytest.mark.parametrize("env_id", ["Breakout-v5", "Reacher-v5"])
-def test_a_gpus_buffer_holds_what_a_cpus_does_after_the_same_actions(env_id):
+def test_a_gpus_buffer_holds_what_a_cpus_does_after_the_same_actions(env_id, light_host):
     """Its copies do not wait, and so could read memory that has since been used again."""
     flags = {"env_id": env_id, "num_envs": 16, "total_timesteps": 2048, "buffer_size": 1500}
     flags |= {"learning_starts": 256, "train_frequency": 4, "eval_episodes": 0}
-    run = train("sac_ddm", **flags, cuda_graphs=True)
+    run = train("sac_ddm", **flags, light_host=light_host)
     envs = make_envs(run.args.task, 16, run.args.seed, actions=run.args.actions)
     replay = Replay(envs, Layout(envs, 1500, 1, (0,)), run.args.gamma, torch.device("cpu"))
     for action in read_checkpoint("run")["envs"]["actions"].numpy():
