@@ -42,7 +42,7 @@ class Rollout:
         # `discount` is γ, or 0 after a termination. `goes_on` is 1 where the next turn is of the
         # same episode and rollout, else 0. `next_value` is of where the action led.
         self.reward, self.discount, self.goes_on, self.next_value = self._numbers.unbind(1)
-        self.turn, self._uploads = 0, Uploads(together=args.light_host and self.obs.is_cuda)
+        self.turn, self._uploads = 0, Uploads(together=self.obs.is_cuda and args.light_host)
         self._lengths: Any = None
 
     @property

@@ -6,6 +6,7 @@ import operator
 import random
 import sys
 import warnings
+from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain
@@ -24,7 +25,7 @@ from cleanrl_style.compute.device import python_random_state
 # These change with no attribute being set.
 UNWATCHABLE = (
     *(np.ndarray, np.random.Generator, np.random.RandomState, random.Random, torch.Generator),
-    *(Iterator, torch.optim.Optimizer),
+    *(Iterator, torch.optim.Optimizer, array, bytearray),
 )
 
 HOW_IT_LEARNS = operator.attrgetter("requires_grad", "_backward_hooks")
@@ -96,6 +97,8 @@ class Watch:
             self._visit_named(f"{path}'s", _Slots(value))
 
     def _visit_named(self, path: str, named: Mapping[Any, Any]) -> None:
+        if isinstance(named, dict) and "__builtins__" in named:
+            named.setdefault("__warningregistry__", {})  # or a first warning would be a change
         if named or isinstance(named, dict):
             self._groups[path] = named.values()
         for name, item in [*named.items()]:

@@ -273,6 +273,21 @@ def test_a_resumed_run_stops_compiling_where_an_unbroken_one_does(stop, built, c
     assert run.args.compile and len(built) == 1
 
 
+@pytest.mark.parametrize("script", ["os_c51_atari", "rainbow_atari", "pqn_atari", "sac_ddm"])
+def test_evaluating_saving_and_filming_leave_it_compiled(script, built, capsys):
+    flags = {"eval_episodes": 1, "eval_frequency": 150, "snapshot_frequency": 150, "compile": True}
+    flags |= {"capture_video": True, "video_steps": 2, "checkpoint_frequency": 100}
+    train(script, **tiny(script, flags))
+    assert len(built) == 1 and "without compiling" not in capsys.readouterr().out
+
+
+def test_a_scripts_first_warning_is_no_change(built, capsys):
+    warn = "        if run.step == 300:\n            __import__('warnings').warn('late')\n"
+    with pytest.warns(match="late"):
+        train(fork(("        envs.send(", f"{warn}        envs.send(")), **TINY, compile=True)
+    assert len(built) == 1 and "without compiling" not in capsys.readouterr().out
+
+
 def test_syncs_within_a_compiled_update_are_counted(built):
     script = fork(("        q = of_action", "        self.target.sync(0.1)\n        q = of_action"))
     train(script, **TINY, compile=True)
