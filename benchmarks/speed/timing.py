@@ -62,7 +62,8 @@ def steps_per_second(script: str, flags: Sequence[str], seconds: float) -> float
     """Of one script, by its own clock."""
     with _learning(script_command(script, flags)) as learner:
         while True:
-            rows = learner.steady_rows("charts/SPS")
+            # The first update, which may compile, can come late.
+            rows = [row for row in learner.steady_rows("charts/SPS") if row["charts/updates"]]
             times = [row["global_step"] / row["charts/SPS"] for row in rows]
             if rows and (spent := times[-1] - times[0]) >= seconds:
                 return (rows[-1]["global_step"] - rows[0]["global_step"]) / spent

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._ops import OpOverload
 
 from cleanrl_style.compute import tracing
 from cleanrl_style.compute.hardware import cpu_name
@@ -48,8 +49,7 @@ def build(trace: Trace, path: Path) -> None:
         **{operation: partial(_draw, operation) for operation in draws},
         aten._fused_adam_.tensor_lr: _adam,
         aten._fused_adamw_.tensor_lr: _adam,
-        aten.gather.default: _gather,
-        aten._to_copy.default: _convert,
+        **KEPT,
     }
 
     class Update(nn.Module):
@@ -92,25 +92,30 @@ def _undisturbed() -> Iterator[None]:
         yield
 
 
-# PyTorch's own kernels move and convert pixels several times faster than those that the compiler
-# writes, and it leaves alone an operation that it does not know.
+def _kept(operation: OpOverload, only_for: torch.dtype | None = None) -> Callable[..., Any]:
+    """The compiler leaves alone an operation that it does not know, so give this another name."""
+    name = operation._schema.name.removeprefix("aten::")
+    _library.define(str(operation._schema).removeprefix("aten::"))
+    _library.impl(name, operation, "CompositeExplicitAutograd")
+    unknown = getattr(torch.ops.cleanrl_style, name)
+
+    def call(x: Tensor, *args: Any, **named: Any) -> Any:
+        return (unknown if only_for in (None, x.dtype) else operation)(x, *args, **named)
+
+    return call
+
+
 _library = torch.library.Library("cleanrl_style", "FRAGMENT")
-_library.define("gather(Tensor x, int dim, Tensor index) -> Tensor")
-_library.define("convert(Tensor x, ScalarType dtype) -> Tensor")
-_library.impl("gather", torch.gather, "CompositeExplicitAutograd")
-_library.impl("convert", Tensor.to, "CompositeExplicitAutograd")
-
-
-def _gather(x: Tensor, dim: int, index: Tensor, **named: Any) -> Any:
-    return (torch.ops.cleanrl_style.gather if x.dtype == torch.int32 else torch.gather)(
-        x, dim, index
-    )
-
-
-def _convert(x: Tensor, **named: Any) -> Any:
-    if x.dtype == torch.uint8 and named.keys() == {"dtype"} and named["dtype"].is_floating_point:
-        return torch.ops.cleanrl_style.convert(x, named["dtype"])
-    return aten._to_copy.default(x, **named)
+# On images, PyTorch's own kernels are several times faster than those that the compiler writes.
+KEPT = {
+    operation: _kept(operation, only_for)
+    for operation, only_for in [
+        (aten.gather.default, torch.int32),
+        (aten._to_copy.default, torch.uint8),
+        (aten.max_pool2d_with_indices.default, None),
+        (aten.max_pool2d_with_indices_backward.default, None),
+    ]
+}
 
 
 def _draw(operation: Callable[..., Any], *args: Any, **named: Any) -> Any:
