@@ -42,8 +42,6 @@ def has_compiler() -> bool:
 
 
 def build(trace: Trace, path: Path) -> None:
-    from torch import _inductor
-
     draws = (line.operation for line in trace.lines if is_random(line.operation))
     substitutes: dict[Any, Any] = {
         **{operation: partial(_draw, operation) for operation in draws},
@@ -59,7 +57,9 @@ def build(trace: Trace, path: Path) -> None:
     examples = tuple(
         torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in trace.inputs.values()
     )
-    with _undisturbed():
+    with _quiet(), _undisturbed():
+        from torch import _inductor
+
         exported = torch.export.export(Update(), examples, strict=False)
         options = OPTIONS | {"cpp.threads": torch.get_num_threads()}
         _inductor.aoti_compile_and_package(
@@ -68,19 +68,26 @@ def build(trace: Trace, path: Path) -> None:
 
 
 def load(path: Path) -> Code:
-    from torch import _inductor
+    with _quiet():
+        from torch import _inductor
 
-    code: Code = _inductor.aoti_load_package(path, run_single_threaded=True).loader.run
+        code: Code = _inductor.aoti_load_package(path, run_single_threaded=True).loader.run
     return code
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The compiler warns of what a user can do nothing about, such as there being no GPU."""
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        yield
 
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.no_grad())
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.WARNING)
         # Or threads would add to one number in whichever order they came.
         stack.callback(
             torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()

@@ -27,7 +27,7 @@ from cleanrl_style import run as run_module
 from cleanrl_style.runtime import checkpoints, recorder
 from cleanrl_style.runtime.playback import RecordedEnvs
 
-ENDLESS = TINY | {"total_timesteps": 10**9, "checkpoint_frequency": 300}
+ENDLESS = TINY | {"total_timesteps": 10**9, "checkpoint_frequency": 300, "compile": False}
 
 
 def saved_step(run_dir="run"):

@@ -24,7 +24,7 @@ from support import (
     wait_until,
 )
 
-ENDLESS = TINY | {"total_timesteps": 10**9, "checkpoint_frequency": 10**9}
+ENDLESS = TINY | {"total_timesteps": 10**9, "checkpoint_frequency": 10**9, "compile": False}
 
 
 def is_training():
