@@ -228,7 +228,7 @@ def test_another_set_up_is_recorded_and_announced(capsys):
 
 def test_a_mistyped_extension_can_be_shortened():
     train("dqn_atari", **TINY)
-    train_until(500, "dqn_atari", **TINY | {"total_timesteps": 10**8, "compile": False})
+    train_until(500, "dqn_atari", **TINY | {"total_timesteps": 10**8})
     with refused("at least the run's 500"):
         train("dqn_atari", **TINY | {"total_timesteps": 400})
     assert train("dqn_atari", **TINY | {"total_timesteps": 600}).step == 600
