@@ -37,6 +37,7 @@ def family(env_id: str) -> str:
     return str(specs[JOINT_DISCRETE.get(env_id, env_id)][0]).removeprefix("envpool.")
 
 
+@functools.cache  # an Atari game's takes a seventh of a second
 def envpool_spec(env_id: str) -> Any:
     return _made(import_envpool().make_spec, env_id)
 
