@@ -49,7 +49,8 @@ def test_a_closed_terminal_leaves_a_checkpoint():
 
 
 def test_a_pipe_to_head_leaves_a_checkpoint():
-    line = shlex.join(command("dqn_atari", **ENDLESS))
+    chatty = "from cleanrl_style.runtime import progress\nprogress.LINE_SECONDS = 0.5\n"
+    line = shlex.join(command(fork(("import torch\n", f"{chatty}import torch\n")), **ENDLESS))
     done = run_process(["bash", "-c", f"{line} | head -1; exit ${{PIPESTATUS[0]}}"])
     assert done.returncode == 128 + signal.SIGPIPE and len(done.stdout.splitlines()) == 1
     assert_saved_at_its_last_step()

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -102,7 +103,8 @@ def test_a_scheduler_signals_every_process(server, monkeypatch, capfd):
         if run.step == 200:
             relay = next(p for p in psutil.Process().children() if tracker.RELAY[-1] in p.cmdline())
             for process in (*relay.children(recursive=True), relay):
-                process.terminate()
+                with suppress(psutil.NoSuchProcess):  # W&B's helpers come and go
+                    process.terminate()
             signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(tracker, "STOP_SECONDS", 60)
