@@ -1,10 +1,9 @@
 """What sharing the cores costs: default runs started together, beside one run alone."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from benchmarks import markdown
-from benchmarks.speed.timing import steps_per_second
+from benchmarks.speed.timing import script_command, time_together
 from cleanrl_style.args import Positive, Several
 from cleanrl_style.flags import parse_flags
 
@@ -15,16 +14,12 @@ class Options:
     runs: Several = 2
     """started together"""
     seconds: Positive = 10
-    """that each is timed"""
+    """that they are timed for"""
 
 
 def speeds(runs: int, options: Options) -> list[float]:
-    def time_one(seed: int) -> float:
-        flags = [f"--seed={seed}", "--log-frequency=16"]
-        return steps_per_second(options.script, flags, options.seconds)
-
-    with ThreadPoolExecutor(runs) as pool:
-        return [*pool.map(time_one, range(runs))]
+    flags = ([f"--seed={seed}", "--log-frequency=16"] for seed in range(runs))
+    return time_together([script_command(options.script, own) for own in flags], options.seconds)
 
 
 if __name__ == "__main__":

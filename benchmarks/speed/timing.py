@@ -70,12 +70,24 @@ def steps_per_second(script: str, flags: Sequence[str], seconds: float) -> float
             time.sleep(0.25)
 
 
+def time_together(commands: Sequence[Sequence[str]], seconds: float) -> list[float]:
+    """Each one's steps a second, over the same span, once all are learning."""
+    with ExitStack() as stack:
+        learners = [stack.enter_context(_learning(command)) for command in commands]
+        first_steps, start = [learner.step() for learner in learners], time.monotonic()
+        time.sleep(seconds)
+        spent, pairs = time.monotonic() - start, zip(learners, first_steps, strict=True)
+        return [(learner.step() - first) / spent for learner, first in pairs]
+
+
 def time_in_turns(commands: Sequence[Sequence[str]], seconds: float) -> list[Timing]:
     """The processes run one at a time, in brief turns, so a machine's drift falls on all alike."""
     with ExitStack() as stack:
         learners = []
         for command in commands:
-            learners.append(stack.enter_context(_learning(command)))
+            # Or one of ours would wait for the cores that a stopped one has booked.
+            apart = os.environ | {"TMPDIR": stack.enter_context(tempfile.TemporaryDirectory())}
+            learners.append(stack.enter_context(_learning(command, apart)))
             learners[-1].process.send_signal(signal.SIGSTOP)
         first_steps, spent = [learner.step() for learner in learners], [0.0] * len(learners)
         while min(spent) < seconds:
@@ -92,10 +104,12 @@ def time_in_turns(commands: Sequence[Sequence[str]], seconds: float) -> list[Tim
 
 
 @contextmanager
-def _learning(command: Sequence[str]) -> Iterator[Learner]:
+def _learning(command: Sequence[str], env: dict[str, str] | None = None) -> Iterator[Learner]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([*command, "--run-dir", folder], stdout=subprocess.DEVNULL) as process,
+        subprocess.Popen(
+            [*command, "--run-dir", folder], stdout=subprocess.DEVNULL, env=env
+        ) as process,
     ):
         try:
             learner = Learner(process, Path(folder, "metrics.jsonl"))

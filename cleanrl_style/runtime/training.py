@@ -4,10 +4,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import Generic
 
+import psutil
+import torch
+
 from cleanrl_style.agent import AgentT
 from cleanrl_style.args import BaseArgs, RunArgs
+from cleanrl_style.compute.bookings import Bookings
 from cleanrl_style.compute.compiled import Compiled
-from cleanrl_style.compute.device import seed_everything, select_device
+from cleanrl_style.compute.device import compute_dtype, seed_everything, select_device
 from cleanrl_style.compute.hardware import cores
 from cleanrl_style.replay import Replay
 from cleanrl_style.runtime import agents, launch, settings
@@ -57,7 +61,8 @@ class Training(Generic[AgentT]):
 
         seed_everything(args.seed)
         self.envs = RecordedEnvs(self._make_envs, device, transform)
-        self.agent = agents.build(agent_class, args, self.envs.inner, device, self._count_update)
+        self._bookings = Bookings(torch.get_num_threads()) if self._spins() else None
+        self.agent = agents.build(agent_class, args, self.envs.inner, device, self._before_update)
         update = getattr(self.agent.update, "__wrapped__", None)
         self.compiled = update if isinstance(update, Compiled) else None
         self.replay = None
@@ -89,5 +94,13 @@ class Training(Generic[AgentT]):
             envs.finish_steps_in_background()
         return envs
 
-    def _count_update(self) -> None:
+    def _spins(self) -> bool:
+        """Whether it makes bfloat16 convolutions on several of a Linux machine's cores."""
+        is_shared = psutil.LINUX and self.device.type == "cpu" and torch.get_num_threads() > 1
+        is_low = compute_dtype(self.args, self.device) == torch.bfloat16
+        return is_shared and is_low and self.envs.inner.observations.is_image
+
+    def _before_update(self) -> None:
         self.counters.updates += 1
+        if self._bookings:
+            self._bookings.wait_for_turn()
