@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import TINY, argv, fork, refused
 
-from benchmarks.experiments import claims, critic_shapes, learning, recorded
+from benchmarks.experiments import claims, critic_shapes, learning, recorded, six_games
 from benchmarks.experiments.learning_code import learning_code
 from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from benchmarks.experiments.squashed_entropy import entropies
 from benchmarks.experiments.verdicts import FAILS, HOLDS, OPEN, compare, measured, verdict, welch
 from cleanrl_style.flags import parse_flags
+from cleanrl_style.report.human import baselines
 from cleanrl_style.report.results import BINS
 
 
@@ -110,6 +111,21 @@ def test_runs_are_trained_once_and_a_changed_setting_is_missing_again():
 def test_a_wrong_selection_is_refused(module, selection, message):
     with refused(message):
         module.table(module.Selection(**selection))
+
+
+def test_the_six_games_are_summed_up_only_when_all_have_run():
+    def last_rows(count):
+        levels = zip(six_games.GAMES[:count], (0, 0.1, 0.2, 0.4, 1, 1), strict=False)
+        scores = {game: np.interp(x, (0, 1), baselines()[game]) for game, x in levels}
+        with mock.patch.object(
+            six_games,
+            "obtain",
+            lambda cells, _: {c: runs(scores[c.task]) for c in cells if c.task in scores},
+        ):
+            return six_games.table(six_games.Selection()).splitlines()[-2:]
+
+    assert last_rows(6) == ["| Mean |  | 0.45 |", "| Median |  | 0.30 |"]
+    assert "not yet run" in last_rows(5)[-1]
 
 
 def test_an_unknown_claim_is_refused_with_the_known_ones():

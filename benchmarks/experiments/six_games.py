@@ -1,0 +1,49 @@
+"""OS-C51's `--preset quick` on six games with sticky actions, in human-normalized scores.
+
+It trains the runs that are not yet recorded, one a core. Stop it at any time, and start it again.
+"""
+
+import statistics
+from dataclasses import dataclass
+from typing import Annotated
+
+from benchmarks import markdown
+from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
+from cleanrl_style.args import one_of
+from cleanrl_style.flags import parse_flags
+from cleanrl_style.report.human import human_normalized
+
+GAMES = ("Breakout-v5", "SpaceInvaders-v5", "Qbert-v5", "Pong-v5", "Seaquest-v5", "BeamRider-v5")
+FLAGS = "--preset quick --protocol sticky --total-timesteps 720000"
+
+
+@dataclass(kw_only=True)
+class Selection(RecordOptions):
+    env_ids: Annotated[tuple[str, ...], one_of(GAMES)] = GAMES
+    """only these games"""
+    seeds: tuple[int, ...] = (4, 5)
+    """whose mean is given"""
+
+
+def table(options: Selection) -> str:
+    cells = [
+        Cell("OS-C51", game, "os_c51_atari", f"{FLAGS} --env-id {game}", options.seeds)
+        for game in dict.fromkeys(options.env_ids)
+    ]
+    results, rows, normalized = obtain(cells, options), [], []
+    for cell in cells:
+        figures = ["not yet run", ""]
+        if runs := results.get(cell):
+            scores = [run.evaluation or 0.0 for run in runs]
+            normalized.append(human_normalized(cell.task, statistics.fmean(scores)) or 0.0)
+            each = ", ".join(f"{score:,.1f}" for score in scores)
+            figures = [each + EARLIER * (not is_current(cell, runs)), f"{normalized[-1]:.2f}"]
+        rows.append([cell.task, *figures])
+    if len(normalized) == len(GAMES):
+        rows.append(["Mean", "", f"{statistics.fmean(normalized):.2f}"])
+        rows.append(["Median", "", f"{statistics.median(normalized):.2f}"])
+    return markdown.table(["Game", "Each seed", "Human-normalized"], rows)
+
+
+if __name__ == "__main__":
+    print(table(parse_flags(Selection, description=__doc__)))
