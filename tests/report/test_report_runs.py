@@ -313,4 +313,4 @@ def test_the_released_table_opens_and_is_written_back_unchanged():
     stored = Path(__file__).parents[2] / "benchmarks/experiments/results.jsonl"
     write_table(Path("again.jsonl"), read_all([stored]))
     assert Path("again.jsonl").read_bytes() == stored.read_bytes()
-    assert {run.env_id for run in study(stored).runs} >= {"BipedalWalker-v3"}
+    assert {run.env_id for run in study(stored, protocol="classic").runs} >= {"BipedalWalker-v3"}
