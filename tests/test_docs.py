@@ -49,6 +49,7 @@ CAPS = {
     "track": False,
     "cuda": False,
 }
+COMMAND_VALUES = {"--step": CAPS["snapshot_frequency"], "--episodes": 2, "--iterations": 100}
 EPISODE_STEPS = 20
 
 
@@ -125,8 +126,8 @@ def run_command(command):
         bash(command)
         return
     program, *words = bash(f"printf '%s\\0' {command}").stdout.split("\0")[:-1]
-    if "--step" in words:
-        words[words.index("--step") + 1] = str(CAPS["snapshot_frequency"])
+    for name in COMMAND_VALUES.keys() & words:
+        words[words.index(name) + 1] = str(COMMAND_VALUES[name])
     if program.endswith(".py"):
         run_python([program, *words])
     elif program != "python":  # `rl` is docker.md's alias
