@@ -49,6 +49,12 @@ CLAIMS = {
     "os-start": Claim(
         "OS-C51 starts faster than C51 on most games",
         "start", ("OS-C51",), "above", "C51", ex.GAMES, 2),
+    "os-pong": Claim(
+        "OS-C51 starts faster than C51 on Pong",
+        "start", ("OS-C51",), "above", "C51", (ex.PONG,)),
+    "os-rainbow": Claim(
+        "Not in the paper: Rainbow too starts faster on Pong with the one-step target",
+        "start", ("One-step Rainbow",), "above", "Rainbow", (ex.PONG,)),
     "os-end": Claim(
         "C51 ends above OS-C51 on two games",
         "final", ("C51",), "above", "OS-C51", (ex.BEAM_RIDER, ex.BREAKOUT)),

@@ -4,19 +4,22 @@ from typing import Literal
 
 from benchmarks.experiments.recorded import Cell
 
-Scale = Literal["cpu", "paper"]
+Scale = Literal["pilot", "cpu", "paper"]
 
-# One setting for all five, with 1-step returns. The scripts' own quick presets differ.
+# One setting for all, with 1-step returns. The scripts' own quick presets differ.
 ONE_STEP_ON_CPU = (
-    "--n-step 1 --total-timesteps 150000 --buffer-size 100000 --batch-size 32 --train-frequency 12 "
+    "--n-step 1 --buffer-size 100000 --batch-size 32 --train-frequency 12 "
     "--target-network-frequency 240 --gamma 0.97 --learning-rate 1e-3 --exploration-fraction 0.1"
 )
+ONE_STEP_LENGTHS = {"pilot": 150_000, "cpu": 300_000}
 ONE_STEP_METHODS = {
     "DQN": "dqn_atari",
     "C51": "c51_atari",
     "C51, 4 atoms": "c51_atari --n-atoms 4",
     "OS-C51": "os_c51_atari",
     "OS-C51, 4 atoms": "os_c51_atari --n-atoms 4",
+    "Rainbow": "rainbow_atari --n-step 1",
+    "One-step Rainbow": "rainbow_atari --n-step 1 --one-step",
 }
 SOFT_METHODS = {
     "Beta(0.1, 1)": "sac_ddm --beta-a 0.1 --beta-b 1",
@@ -35,9 +38,20 @@ WALKER, DISCRETE_WALKER = "BipedalWalker-v3", "BipedalWalkerDiscrete-v3"
 REACHER, SWIMMER, PATIENT_SWIMMER = "Reacher-v5", "Swimmer-v5, γ 0.99", "Swimmer-v5, γ 0.999"
 DISCRETE_TASKS = (CARTPOLE, LANDER, DISCRETE_WALKER)
 SIX_TASKS = (*DISCRETE_TASKS, WALKER, REACHER, SWIMMER)
-CHEAP_TASKS = (CARTPOLE, REACHER)
 # Fewer steps than the quick preset's, to fit a CPU's budget.
 SHORTENED = {DISCRETE_WALKER: 640_000, SWIMMER: 480_000}
+# Continuous SAC's tuned values, so that tuning does not favour the claim. DDM's own differ.
+SWIMMER_FLAGS = "--n-step 10 --tau 0.2"
+
+# Chosen from the pilot's spread before any of these seeds ran. Do not add seeds to get a verdict.
+SEED_COUNTS = {
+    **dict.fromkeys(GAMES, 4),
+    **dict.fromkeys((CARTPOLE, REACHER, DISCRETE_WALKER, SWIMMER), 10),
+    LANDER: 20,
+    WALKER: 6,
+    PATIENT_SWIMMER: 5,
+}
+FIRST_SEED = 11  # tuning and the pilot used lower ones
 
 # Results of seeds 1 to 3 guided these scripts' quick presets, so those seeds cannot judge them.
 GUIDED = {
@@ -54,8 +68,17 @@ def fresh_seeds(script: str, task: str, count: int = 3) -> tuple[int, ...]:
 def cell(method: str, task: str, scale: Scale) -> Cell:
     script, *flags = (ONE_STEP_METHODS | SOFT_METHODS)[method].split()
     flags += ["--env-id", task.replace(", γ", " --gamma")]
-    if scale == "cpu":
-        flags += ["--preset quick", *([ONE_STEP_ON_CPU] if method in ONE_STEP_METHODS else [])]
+    seeds = tuple(range(FIRST_SEED, FIRST_SEED + SEED_COUNTS[task]))
+    if scale != "paper":
+        flags += ["--preset quick"]
         flags += [f"--total-timesteps {SHORTENED[task]}"] if task in SHORTENED else []
-    seeds = fresh_seeds(script, task, 5 if task in CHEAP_TASKS else 3)
+        if method in ONE_STEP_METHODS:
+            flags += [ONE_STEP_ON_CPU, f"--total-timesteps {ONE_STEP_LENGTHS[scale]}"]
+    if scale == "pilot":
+        seeds = fresh_seeds(script, task, 5 if task in (CARTPOLE, REACHER) else 3)
+    elif task not in GAMES:
+        flags += ["--eval-episodes 100"]
+    if scale == "cpu":
+        flags += ["--compile"]  # all seeds share the one program
+        flags += [SWIMMER_FLAGS] if task in (SWIMMER, PATIENT_SWIMMER) else []
     return Cell(method, task, script, " ".join(flags), seeds)

@@ -14,8 +14,9 @@ Measure = Literal["final", "curve", "start"]
 Relation = Literal["above", "level", "differs"]
 HOLDS, OPEN, FAILS = 1, 0, -1
 MARGIN = 0.1  # the share of what was learned within which two methods are level
+START = 2_000_000  # the first fifth of the one-step paper's runs, and all of a shorter one
 # What sets the methods apart. The entropy's scale means another thing in continuous SAC.
-METHODS_OWN = {"mixing", "beta_a", "beta_b", "actor_gradient", "target_entropy_scale"}
+METHODS_OWN = {"one_step", "mixing", "beta_a", "beta_b", "actor_gradient", "target_entropy_scale"}
 
 
 class Comparison(NamedTuple):
@@ -66,7 +67,8 @@ def verdict(outcomes: Sequence[int], tasks: int, needed: int) -> str:
 def measured(runs: list[Result], measure: Measure) -> Array:
     if measure == "final":
         return np.array([run.evaluation for run in runs])
-    return np.array(curves(runs)[:, : BINS // 5 if measure == "start" else BINS].mean(1))
+    spans = BINS * START // runs[0].steps if measure == "start" else BINS
+    return np.array(curves(runs)[:, :spans].mean(1))
 
 
 def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
