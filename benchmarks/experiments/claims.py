@@ -3,41 +3,20 @@
 It trains the runs that are not yet recorded, one a core. Stop it at any time, and start it again.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from benchmarks import markdown
 from benchmarks.experiments import papers as ex
-from benchmarks.experiments.intervals import Finding, draw
-from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
-from benchmarks.experiments.verdicts import (
-    HOLDS,
-    OPEN,
-    Measure,
-    Relation,
-    compare,
-    confounds,
-    verdict,
-)
+from benchmarks.experiments.findings import Claim, conclusion, findings
+from benchmarks.experiments.intervals import draw
+from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.results import Result
 from cleanrl_style.wrappers.errors import UserError
-
-
-class Claim(NamedTuple):
-    """On a task, it holds if any of `methods` has the relation to `other`."""
-
-    text: str
-    measure: Measure
-    methods: tuple[str, ...]
-    relation: Relation
-    other: str
-    tasks: tuple[str, ...]
-    needed: int = 0
-    """On how many tasks it must hold; 0 is all."""
-
 
 BETAS = ADVISED, UNIFORM, _ = ("Beta(0.1, 1)", "Beta(1, 1)", "Beta(0.1, 0.1)")
 NOT_WALKER = tuple(task for task in ex.SIX_TASKS if task != ex.WALKER)
@@ -120,7 +99,7 @@ class Selection(RecordOptions):
     env_ids: tuple[str, ...] = ()
     """only these tasks"""
     scale: ex.Scale = "cpu"
-    """the quick presets, or the papers' settings, which want a GPU"""
+    """short runs, the few that planned them, or the papers' settings, which want a GPU"""
 
 
 def table(options: Selection) -> str:
@@ -129,59 +108,33 @@ def table(options: Selection) -> str:
     if unknown := {*options.env_ids} - {*env_ids.values()}:
         tasks = ", ".join(sorted({*env_ids.values()}))
         raise UserError(f"--env-ids {min(unknown)}: these claims are about {tasks}")
-    cells = [
-        ex.cell(method, task, options.scale)
+    chosen = dict.fromkeys(
+        (method, task)
         for claim in claims.values()
         for task in claim.tasks
         for method in (*claim.methods, claim.other)
         if env_ids[task] in (options.env_ids or [env_ids[task]])
-    ]
-    results = obtain(dict.fromkeys(cells), options)
-    rows, findings = [], {}
+    )
+    runs = _obtain(chosen, options)
+    stand_ins = {}
+    if options.scale == "cpu":
+        stand_ins = _obtain(chosen, replace(options, scale="pilot", dry_run=True, out=""))
+    rows, drawn = [], {}
     for name, claim in claims.items():
-        findings[claim.text], *words = _judge(claim, results, options.scale)
-        rows.append([claim.text, f"`{name}`", *words])
+        # The papers' own settings are part of their claims. The quick presets are ours.
+        counted = findings(claim, runs, needs_equal_settings=options.scale != "paper")
+        pilot = findings(claim, stand_ins, needs_equal_settings=True)
+        shown = {task: found.as_pilot() for task, found in pilot.items()} | counted
+        drawn[claim.text] = [shown[task] for task in claim.tasks if task in shown]
+        figures = "<br>".join(map(str, drawn[claim.text]))
+        rows.append([claim.text, f"`{name}`", figures, conclusion(claim, [*counted.values()])])
     if options.out:
-        draw(findings, Path(options.out).expanduser())
+        draw(drawn, Path(options.out).expanduser())
     return markdown.table(["Claim", "`--only`", "Difference, by task (seeds)", "Verdict"], rows)
 
 
-def _judge(
-    claim: Claim, results: dict[Cell, list[Result]], scale: ex.Scale
-) -> tuple[list[Finding], str, str]:
-    findings, figures, waiting = [], [], []
-    for task in claim.tasks:
-        other, *cells = (ex.cell(method, task, scale) for method in (claim.other, *claim.methods))
-        tried = {
-            cell.method: compare(
-                results[cell], results[other], claim.measure, claim.relation, len(cells)
-            )
-            for cell in cells
-            if results.keys() >= {cell, other}
-        }
-        # One method that holds settles a task, whatever the others will show.
-        if len(tried) < len(cells) and HOLDS not in [found.outcome for found in tried.values()]:
-            waiting.append(task)
-            continue
-        sign = -1 if claim.relation == "level" else 1
-        size = float if claim.relation == "above" else abs
-        method = max(tried, key=lambda m: (tried[m].outcome, sign * size(tried[m].difference)))
-        outcome, *numbers, _ = tried[method]
-        # The papers' own settings are part of their claims. The quick presets are ours.
-        chosen = results[own := ex.cell(method, task, scale)]
-        unequal = confounds(chosen[0], results[other][0]) if scale == "cpu" else []
-        comparison = tried[method]._replace(outcome=OPEN if unequal else outcome)
-        is_new = is_current(own, chosen) and is_current(other, results[other])
-        findings.append(Finding(task, comparison, is_new))
-        difference, low, high = (f"{n:.0f}" if abs(n) >= 10 else f"{n:.2f}" for n in numbers)
-        named = f", {method}" if len(cells) > 1 else ""
-        note = f", confounded by {' and '.join(unequal)}" if unequal else ""
-        figures.append(f"{task} ({len(other.seeds)}){named}: {difference} [{low}, {high}]{note}")
-    if figures and waiting:
-        figures.append(f"Not yet run: {'; '.join(waiting)}")
-    tasks, outcomes = len(claim.tasks), [finding.comparison.outcome for finding in findings]
-    age = "" if all(finding.is_current for finding in findings) else EARLIER
-    return findings, "<br>".join(figures), verdict(outcomes, tasks, claim.needed or tasks) + age
+def _obtain(chosen: Iterable[tuple[str, str]], options: Selection) -> dict[Cell, list[Result]]:
+    return obtain([ex.cell(method, task, options.scale) for method, task in chosen], options)
 
 
 if __name__ == "__main__":

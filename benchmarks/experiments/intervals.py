@@ -1,23 +1,17 @@
 """One figure of every claim's intervals."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from benchmarks.experiments.verdicts import FAILS, HOLDS, MARGIN, OPEN, Comparison
+from benchmarks.experiments.findings import Finding
+from benchmarks.experiments.verdicts import FAILS, HOLDS, MARGIN, OPEN
 from cleanrl_style.report.style import COLORS, save, style
 
 OUTCOMES = {HOLDS: ("Holds", COLORS[0]), FAILS: ("Fails", COLORS[1]), OPEN: ("Open", COLORS[9])}
 LIMIT = 1.5
-
-
-class Finding(NamedTuple):
-    task: str
-    comparison: Comparison
-    is_current: bool
 
 
 def draw(claims: dict[str, list[Finding]], folder: Path) -> None:
@@ -33,11 +27,11 @@ def draw(claims: dict[str, list[Finding]], folder: Path) -> None:
             for text, findings in column:
                 white = {"color": "white", "pad": 0.5}
                 axes.text(-LIMIT, y, text, weight="bold", size=8, va="center", bbox=white)
-                for task, (outcome, *numbers, learned), is_current in findings:
+                for task, (outcome, *numbers, learned), *_, is_current in findings:
                     ticks[y := y + 1] = task
                     middle, low, high = np.array(numbers) / (learned or 1)
                     color = OUTCOMES[outcome][1]
-                    axes.plot([low, high], [y, y], color=color)
+                    axes.plot([low, high], [y, y], color=color, lw=2 if is_current else 0.7)
                     axes.plot(middle, y, "o", ms=4, color=color, mfc=color if is_current else "w")
                 y += 1.5
             axes.axvspan(-MARGIN, MARGIN, color="#eeeeee", zorder=0)
@@ -47,7 +41,9 @@ def draw(claims: dict[str, list[Finding]], folder: Path) -> None:
             axes.set_xlabel("First method minus second, as a share of what was learned")
             axes.grid(False)
         keys = [Line2D([], [], color=color, label=label) for label, color in OUTCOMES.values()]
-        keys.append(Line2D([], [], marker="o", color="k", mfc="w", ls="", label="On earlier code"))
+        keys.append(
+            Line2D([], [], marker="o", color="k", mfc="w", ls="", label="Pilot, or earlier code")
+        )
         figure.legend(handles=keys, loc="outside upper center", ncols=len(keys))
         folder.mkdir(parents=True, exist_ok=True)
         save(figure, folder, "claims")

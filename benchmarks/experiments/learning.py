@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks import markdown
 from benchmarks.experiments.papers import fresh_seeds
-from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
+from benchmarks.experiments.recorded import Cell, RecordOptions, each_seed, obtain
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
@@ -61,13 +61,11 @@ def table(options: Selection) -> str:
     for cell, target in targets.items():
         figures = ["", "", "not yet run", "", str(target)]
         if runs := results.get(cell):
-            scores = [run.evaluation or 0.0 for run in runs]
-            median = statistics.median(scores)
+            median = statistics.median(run.evaluation or 0.0 for run in runs)
             figures = [
                 f"{runs[0].steps:,}",
                 f"{max(run.seconds[-1] for run in runs) / 60:.1f}",
-                ", ".join(f"{score:.1f}" for score in scores)
-                + EARLIER * (not is_current(cell, runs)),
+                each_seed(cell, runs),
                 f"{median:.1f}",
                 f"{target}{'' if median >= target else ', **missed**'}",
             ]

@@ -84,6 +84,11 @@ def is_current(cell: Cell, runs: list[Result]) -> bool:
     return all(run.source == learning_code(cell.script) for run in runs)
 
 
+def each_seed(cell: Cell, runs: list[Result]) -> str:
+    scores = ", ".join(f"{run.evaluation or 0.0:,.1f}" for run in runs)
+    return scores + EARLIER * (not is_current(cell, runs))
+
+
 def _read(table: Path) -> list[Result]:
     return [row for row in read_table(table) if isinstance(row, Result)] if table.exists() else []
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from benchmarks import markdown
-from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
+from benchmarks.experiments.recorded import Cell, RecordOptions, each_seed, obtain
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.human import human_normalized
@@ -36,8 +36,7 @@ def table(options: Selection) -> str:
         if runs := results.get(cell):
             scores = [run.evaluation or 0.0 for run in runs]
             normalized.append(human_normalized(cell.task, statistics.fmean(scores)) or 0.0)
-            each = ", ".join(f"{score:,.1f}" for score in scores)
-            figures = [each + EARLIER * (not is_current(cell, runs)), f"{normalized[-1]:.2f}"]
+            figures = [each_seed(cell, runs), f"{normalized[-1]:.2f}"]
         rows.append([cell.task, *figures])
     if len(normalized) == len(GAMES):
         rows.append(["Mean", "", f"{statistics.fmean(normalized):.2f}"])

@@ -1,5 +1,6 @@
 """Verdicts, the table of recorded runs, and the figures that need no environment."""
 
+import itertools
 import math
 from pathlib import Path
 from unittest import mock
@@ -12,11 +13,28 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import TINY, argv, fork, refused
 
-from benchmarks.experiments import claims, critic_shapes, learning, recorded, six_games
+from benchmarks.experiments import (
+    claims,
+    critic_shapes,
+    findings,
+    learning,
+    papers,
+    recorded,
+    six_games,
+)
 from benchmarks.experiments.learning_code import learning_code
 from benchmarks.experiments.recorded import Cell, RecordOptions, obtain
 from benchmarks.experiments.squashed_entropy import entropies
-from benchmarks.experiments.verdicts import FAILS, HOLDS, OPEN, compare, measured, verdict, welch
+from benchmarks.experiments.verdicts import (
+    FAILS,
+    HOLDS,
+    OPEN,
+    compare,
+    confounds,
+    measured,
+    verdict,
+    welch,
+)
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.human import baselines
 from cleanrl_style.report.results import BINS
@@ -60,8 +78,10 @@ def test_the_best_of_three_methods_needs_a_wider_gap():
 
 
 def test_curves_begin_at_the_first_episodes_return():
-    late = [mock.Mock(returns=[None] * 5 + [2.0] * 5 + [12.0] * 40)]
+    late = [mock.Mock(returns=[None] * 5 + [2.0] * 5 + [12.0] * 40, steps=10_000_000)]
     assert (measured(late, "start"), measured(late, "curve")) == (2, 10)
+    late[0].steps = 300_000
+    assert measured(late, "start") == 10
 
 
 @pytest.mark.parametrize(
@@ -146,19 +166,41 @@ def test_gumbels_critic_separates_and_ddms_averages():
         assert distances[nearer] < distances[1 - nearer] / 2
 
 
-def swimmer_row(ddm, sac, scale="cpu", is_current=True):
-    def recorded_runs(cells, _):
-        known = {"SAC": sac, "Beta(1, 1)": ddm}
-        return {cell: known[cell.method] for cell in cells if cell.method in known}
+def swimmer_row(ddm, sac, scale="cpu", is_current=True, ran=("cpu", "paper"), betas=1):
+    def recorded_runs(cells, options):
+        known = {"SAC": sac} | dict.fromkeys(claims.BETAS[:betas], ddm)
+        return {c: known[c.method] for c in cells if c.method in known and options.scale in ran}
 
-    with mock.patch.multiple(claims, obtain=recorded_runs, is_current=lambda *_: is_current):
+    with (
+        mock.patch.object(claims, "obtain", recorded_runs),
+        mock.patch.object(findings, "is_current", lambda *_: is_current),
+    ):
         return claims.table(claims.Selection(only=("swimmer",), scale=scale)).splitlines()[-1]
 
 
-def test_one_method_that_holds_settles_a_task_and_one_that_does_not_leaves_it_waiting():
+def test_one_method_can_bear_a_claim_out_and_only_all_of_them_can_refute_it():
     sac = runs(49, 50, 51)
-    assert swimmer_row(runs(99, 100, 101), sac).endswith("Beta(1, 1): 50 [47, 53] | reproduced |")
-    assert swimmer_row(runs(9, 10, 11), sac).endswith("| not yet run |")
+    assert swimmer_row(runs(99, 100, 101), sac).endswith("53], Beta(0.1, 1) | reproduced |")
+    assert swimmer_row(runs(9, 10, 11), sac).endswith("others not yet run | inconclusive |")
+    assert swimmer_row(runs(9, 10, 11), sac, betas=3).endswith("| not reproduced |")
+
+
+def test_the_pilot_is_shown_until_the_planned_seeds_have_run_and_settles_nothing():
+    both = runs(99, 100, 101), runs(49, 50, 51)
+    assert swimmer_row(*both, ran=["pilot"]).endswith("53], Beta(0.1, 1), pilot | not yet run |")
+    assert "pilot" not in swimmer_row(*both, ran=["pilot", "cpu"])
+
+
+def test_the_plan_compares_on_fresh_seeds_and_equal_settings():
+    def planned(method, task):
+        cell = papers.cell(method, task, "cpu")
+        assert min(cell.seeds) > max(papers.cell(method, task, "pilot").seeds)
+        return mock.Mock(hyperparameters=recorded._arguments(cell.script, cell.flags))
+
+    for claim in claims.CLAIMS.values():
+        for task, method in itertools.product(claim.tasks, claim.methods):
+            unequal = confounds(planned(method, task), planned(claim.other, task))
+            assert [text for text in unequal if "--left-out" not in text] == [], (claim.text, task)
 
 
 def test_a_verdict_from_earlier_code_says_so():
@@ -181,8 +223,8 @@ def test_only_code_that_learns_changes_a_scripts_digest():
     [
         ({"n_step": 20}, "cpu", "confounded by `--n-step` 20 against 10 | inconclusive |"),
         ({"q_lr": 0.5}, "cpu", "confounded by `--q-lr` 0.5 against 0.1 | inconclusive |"),
-        ({"n_step": 10, "n_bins": 3, "target_entropy_scale": 0.4}, "cpu", "53] | reproduced |"),
-        ({"n_step": 20}, "paper", "53] | reproduced |"),
+        ({"n_step": 10, "n_bins": 3, "target_entropy_scale": 0.4}, "cpu", "1) | reproduced |"),
+        ({"n_step": 20}, "paper", "1) | reproduced |"),
     ],
 )
 def test_unequal_settings_settle_nothing_unless_they_are_the_papers(settings, scale, ending):
