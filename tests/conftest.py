@@ -37,6 +37,7 @@ def _fewer_waits():
             backgrounds[key] = find(args, steps)
         return backgrounds[key]
 
+    remembered.__wrapped__ = find
     with mock.patch.object(os, "fsync", int), mock.patch.object(cnn, "_mean_image", remembered):
         yield
 

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from support import TINY, TINY_ATARI, assert_same_bits, parse_args
 
+from cleanrl_style import networks
 from cleanrl_style.compute.device import compute_dtype
 from cleanrl_style.networks import CNN, MLP, of_action, value_network
 from cleanrl_style.networks.mlp import FEW_COLUMNS
@@ -37,6 +38,13 @@ def test_the_tiled_cnn_is_the_nature_cnn(flags):
     expected = cnn.linear(x.permute(0, 2, 3, 1).flatten(1)).relu()
     assert expected.shape == (3, 512)
     torch.testing.assert_close(cnn(images), expected)
+
+
+def test_the_background_follows_the_seed_alone():
+    find = networks.cnn._mean_image.__wrapped__  # other tests remember it
+    first, again, other = (find(setting(TINY_ATARI, seed=seed)[0], 50) for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).any()
 
 
 def test_the_small_cnn_sees_changes_and_the_newest_frame_less_the_background():
