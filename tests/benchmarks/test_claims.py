@@ -166,6 +166,9 @@ def test_gumbels_critic_separates_and_ddms_averages():
         assert distances[nearer] < distances[1 - nearer] / 2
 
 
+GAP = "50 [47, 53], Beta(0.1, 1)"
+
+
 def swimmer_row(ddm, sac, scale="cpu", is_current=True, ran=("cpu", "paper"), betas=1):
     def recorded_runs(cells, options):
         known = {"SAC": sac} | dict.fromkeys(claims.BETAS[:betas], ddm)
@@ -180,14 +183,14 @@ def swimmer_row(ddm, sac, scale="cpu", is_current=True, ran=("cpu", "paper"), be
 
 def test_one_method_can_bear_a_claim_out_and_only_all_of_them_can_refute_it():
     sac = runs(49, 50, 51)
-    assert swimmer_row(runs(99, 100, 101), sac).endswith("53], Beta(0.1, 1) | reproduced |")
+    assert swimmer_row(runs(99, 100, 101), sac).endswith(f"{GAP} | reproduced |")
     assert swimmer_row(runs(9, 10, 11), sac).endswith("others not yet run | inconclusive |")
     assert swimmer_row(runs(9, 10, 11), sac, betas=3).endswith("| not reproduced |")
 
 
 def test_the_pilot_is_shown_until_the_planned_seeds_have_run_and_settles_nothing():
     both = runs(99, 100, 101), runs(49, 50, 51)
-    assert swimmer_row(*both, ran=["pilot"]).endswith("53], Beta(0.1, 1), pilot | not yet run |")
+    assert swimmer_row(*both, ran=["pilot"]).endswith(f"{GAP}, pilot | not yet run |")
     assert "pilot" not in swimmer_row(*both, ran=["pilot", "cpu"])
 
 
@@ -223,8 +226,8 @@ def test_only_code_that_learns_changes_a_scripts_digest():
     [
         ({"n_step": 20}, "cpu", "confounded by `--n-step` 20 against 10 | inconclusive |"),
         ({"q_lr": 0.5}, "cpu", "confounded by `--q-lr` 0.5 against 0.1 | inconclusive |"),
-        ({"n_step": 10, "n_bins": 3, "target_entropy_scale": 0.4}, "cpu", "1) | reproduced |"),
-        ({"n_step": 20}, "paper", "1) | reproduced |"),
+        ({"n_step": 10, "n_bins": 3, "target_entropy_scale": 0.4}, "cpu", f"{GAP} | reproduced |"),
+        ({"n_step": 20}, "paper", f"{GAP} | reproduced |"),
     ],
 )
 def test_unequal_settings_settle_nothing_unless_they_are_the_papers(settings, scale, ending):
