@@ -23,7 +23,7 @@ __all__ = ["Diverged", "UserError", "load", "train"]
 # busy process.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-_show_traceback = sys.excepthook
+_show_traceback, _show_ignored = sys.excepthook, sys.unraisablehook
 
 
 def __getattr__(name: str) -> Any:
@@ -38,6 +38,12 @@ def _interrupt(_: int, frame: FrameType | None) -> None:
     if any("importlib._bootstrap" in each.f_code.co_filename for each, _ in walk_stack(frame)):
         interrupted_imports[:] = [KeyboardInterrupt()]
     raise KeyboardInterrupt
+
+
+def _ignore(ignored: "sys.UnraisableHookArgs") -> None:
+    """Finalizers cannot raise, and every import runs some. A noted Ctrl-C is raised later."""
+    if not (interrupted_imports and ignored.exc_type is KeyboardInterrupt):
+        _show_ignored(ignored)
 
 
 def _end_in_one_line(
@@ -62,7 +68,7 @@ def _end_in_one_line(
         _show_traceback(kind, error, traceback)
 
 
-sys.excepthook = _end_in_one_line
+sys.excepthook, sys.unraisablehook = _end_in_one_line, _ignore
 if threading.current_thread() is threading.main_thread() and (
     signal.getsignal(signal.SIGINT) is signal.default_int_handler
 ):

@@ -87,11 +87,17 @@ def test_ctrl_c_while_libraries_load_is_one_line(module):
         assert process.communicate(timeout=60)[0] == "Interrupted.\n" and process.returncode == 130
 
 
-def test_ctrl_c_that_a_loading_library_swallows_still_ends_the_run():
+@pytest.mark.parametrize(
+    "swallows",
+    [
+        "try:\n    raise_signal(SIGINT)\nexcept:\n    pass",
+        "class Dropped:\n    def __del__(self):\n        raise_signal(SIGINT)\nDropped()",
+    ],
+    ids=["except", "finalizer"],
+)
+def test_ctrl_c_that_a_loading_library_swallows_still_ends_the_run(swallows):
     script = fork(("import torch\n", "import torch\nimport careless\n"))
-    Path(script).with_name("careless.py").write_text(
-        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\nexcept:\n    pass"
-    )
+    Path(script).with_name("careless.py").write_text(f"from signal import *\n{swallows}")
     process = run_process(command(script, **TINY))
     assert process.stdout == "Interrupted.\n" and process.returncode == 130
 
