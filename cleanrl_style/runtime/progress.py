@@ -38,12 +38,14 @@ class Progress:
         if now - self._marks[-1][0] < self._period and not force:
             return
         since, steps_then = self._marks[0]
-        speed = max(step - steps_then, 1) / (now - since or 1e-9)
+        speed = (step - steps_then) / (now - since or 1e-9)
         self._marks.append((now, step))
-        left = (self._total - step) / speed
-        if step <= self._learning_starts:
-            left += max(0, self._total - self._learning_starts) * self._update_seconds
-        status = f"{speed:,.0f} steps/s, {duration(left)} left"
+        status = f"{speed:,.0f} steps/s"
+        if speed > 0:
+            left = (self._total - step) / speed
+            if step <= self._learning_starts:
+                left += max(0, self._total - self._learning_starts) * self._update_seconds
+            status += f", {duration(left)} left"
         if self.scores:
             status = f"return {sum(self.scores) / len(self.scores):.1f}, {status}"
         if self._bar.disable:

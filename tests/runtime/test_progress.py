@@ -53,6 +53,12 @@ def test_the_time_left_counts_updates_that_have_not_begun(clock, capsys):
     assert re.findall(r"(\d+) s left", capsys.readouterr().out) == ["59", "55", "44"]
 
 
+def test_no_time_left_is_guessed_before_a_step_is_made(clock, capsys):
+    bar, clock.now = Progress("sweep", 1000, start=800), 20
+    bar.show(800)
+    assert capsys.readouterr().out == "sweep 800/1,000, 0 steps/s\n"
+
+
 def test_a_resumed_runs_speed_counts_only_its_new_steps(clock, capsys):
     bar, clock.now = Progress("training", 1000, start=800), 20
     bar.show(900)
