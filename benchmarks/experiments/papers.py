@@ -69,16 +69,24 @@ def cell(method: str, task: str, scale: Scale) -> Cell:
     script, *flags = (ONE_STEP_METHODS | SOFT_METHODS)[method].split()
     flags += ["--env-id", task.replace(", γ", " --gamma")]
     seeds = tuple(range(FIRST_SEED, FIRST_SEED + SEED_COUNTS[task]))
-    if scale != "paper":
-        flags += ["--preset quick"]
-        flags += [f"--total-timesteps {SHORTENED[task]}"] if task in SHORTENED else []
-        if method in ONE_STEP_METHODS:
-            flags += [ONE_STEP_ON_CPU, f"--total-timesteps {ONE_STEP_LENGTHS[scale]}"]
-    if scale == "pilot":
-        seeds = fresh_seeds(script, task, 5 if task in (CARTPOLE, REACHER) else 3)
-    elif task not in GAMES:
-        flags += ["--eval-episodes 100"]
-    if scale == "cpu":
-        flags += ["--compile"]  # all seeds share the one program
-        flags += [SWIMMER_FLAGS] if task in (SWIMMER, PATIENT_SWIMMER) else []
+    evaluation = [] if task in GAMES else ["--eval-episodes 100"]
+    match scale:
+        case "pilot":
+            flags += _short_run(method, task, scale)
+            seeds = fresh_seeds(script, task, 5 if task in (CARTPOLE, REACHER) else 3)
+        case "cpu":
+            # Compiling pays even in short runs, as all seeds share the one program.
+            flags += [*_short_run(method, task, scale), *evaluation, "--compile"]
+            flags += [SWIMMER_FLAGS] if task in (SWIMMER, PATIENT_SWIMMER) else []
+        case "paper":
+            flags += evaluation
     return Cell(method, task, script, " ".join(flags), seeds)
+
+
+def _short_run(method: str, task: str, scale: Scale) -> list[str]:
+    flags = ["--preset quick"]
+    if task in SHORTENED:
+        flags += [f"--total-timesteps {SHORTENED[task]}"]
+    if method in ONE_STEP_METHODS:
+        flags += [ONE_STEP_ON_CPU, f"--total-timesteps {ONE_STEP_LENGTHS[scale]}"]
+    return flags
