@@ -70,6 +70,8 @@ def findings(
         if needs_equal_settings and (unequal := confounds(results[best][0], results[other][0])):
             comparison = comparison._replace(outcome=OPEN)
             notes.append(f"confounded by {' and '.join(unequal)}")
+        if diverged := sum(bool(run.diverged) for run in results[best] + results[other]):
+            notes.append(f"{diverged} diverged")
         is_new = all(is_current(cell, results[cell]) for cell in (best, other))
         found[task] = Finding(task, comparison, len(other.seeds), (*notes,), is_new)
     return found

@@ -3,12 +3,14 @@
 It trains the runs that are not yet recorded, one a core. Stop it at any time, and start it again.
 """
 
-import statistics
 from dataclasses import dataclass
+
+import numpy as np
 
 from benchmarks import markdown
 from benchmarks.experiments.papers import fresh_seeds
 from benchmarks.experiments.recorded import Cell, RecordOptions, each_seed, obtain
+from benchmarks.experiments.verdicts import final_scores
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.wrappers.errors import UserError
 
@@ -61,7 +63,7 @@ def table(options: Selection) -> str:
     for cell, target in targets.items():
         figures = ["", "", "not yet run", "", str(target)]
         if runs := results.get(cell):
-            median = statistics.median(run.evaluation or 0.0 for run in runs)
+            median = np.median(final_scores(runs))
             figures = [
                 f"{runs[0].steps:,}",
                 f"{max(run.seconds[-1] for run in runs) / 60:.1f}",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchmarks.experiments.learning_code import learning_code, shared_code
+from benchmarks.experiments.verdicts import final_scores
 from cleanrl_style.commands import report
 from cleanrl_style.flags import parse
 from cleanrl_style.report.reading import read_all
@@ -85,8 +86,11 @@ def is_current(cell: Cell, runs: list[Result]) -> bool:
 
 
 def each_seed(cell: Cell, runs: list[Result]) -> str:
-    scores = ", ".join(f"{run.evaluation or 0.0:,.1f}" for run in runs)
-    return scores + EARLIER * (not is_current(cell, runs))
+    scores = (
+        f"{score:,.1f}{' (diverged)' if run.diverged else ''}"
+        for run, score in zip(runs, final_scores(runs), strict=True)
+    )
+    return ", ".join(scores) + EARLIER * (not is_current(cell, runs))
 
 
 def _read(table: Path) -> list[Result]:

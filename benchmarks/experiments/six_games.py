@@ -3,12 +3,14 @@
 It trains the runs that are not yet recorded, one a core. Stop it at any time, and start it again.
 """
 
-import statistics
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
+
 from benchmarks import markdown
 from benchmarks.experiments.recorded import Cell, RecordOptions, each_seed, obtain
+from benchmarks.experiments.verdicts import final_scores
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.human import human_normalized
@@ -34,13 +36,12 @@ def table(options: Selection) -> str:
     for cell in cells:
         figures = ["not yet run", ""]
         if runs := results.get(cell):
-            scores = [run.evaluation or 0.0 for run in runs]
-            normalized.append(human_normalized(cell.task, statistics.fmean(scores)) or 0.0)
+            normalized.append(human_normalized(cell.task, final_scores(runs).mean()) or 0.0)
             figures = [each_seed(cell, runs), f"{normalized[-1]:.2f}"]
         rows.append([cell.task, *figures])
     if len(normalized) == len(GAMES):
-        rows.append(["Mean", "", f"{statistics.fmean(normalized):.2f}"])
-        rows.append(["Median", "", f"{statistics.median(normalized):.2f}"])
+        rows.append(["Mean", "", f"{np.mean(normalized):.2f}"])
+        rows.append(["Median", "", f"{np.median(normalized):.2f}"])
     return markdown.table(["Game", "Each seed", "Human-normalized"], rows)
 
 

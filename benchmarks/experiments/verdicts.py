@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from cleanrl_style.args import flag
 from cleanrl_style.report.results import BINS, Result
 from cleanrl_style.report.statistics import Array
+from cleanrl_style.report.study import planned_steps
 
 Measure = Literal["final", "curve", "start"]
 Relation = Literal["above", "level", "differs"]
@@ -66,8 +67,8 @@ def verdict(outcomes: Sequence[int], tasks: int, needed: int) -> str:
 
 def measured(runs: list[Result], measure: Measure) -> Array:
     if measure == "final":
-        return np.array([run.evaluation for run in runs])
-    spans = BINS * START // runs[0].steps if measure == "start" else BINS
+        return final_scores(runs)
+    spans = BINS * START // planned_steps(runs[0]) if measure == "start" else BINS
     return np.array(curves(runs)[:, :spans].mean(1))
 
 
@@ -81,7 +82,21 @@ def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
     return difference, difference - half, difference + half
 
 
+def final_scores(runs: list[Result]) -> Array:
+    """A run that diverged counts at its last training return, as in reports. With none, NaN."""
+    return np.array([run.training if run.diverged else run.evaluation for run in runs], float)
+
+
 def curves(runs: list[Result]) -> Array:
-    """Spans before the first episode's end take its return."""
-    known = [[value for value in run.returns if value is not None] for run in runs]
-    return np.array([[curve[0]] * (BINS - len(curve)) + curve for curve in known])
+    return np.array([_curve(run) for run in runs])
+
+
+def _curve(run: Result) -> Array:
+    """Spans before the first episode's end take its return, and those after divergence the last."""
+    known = [value for value in run.returns if value is not None] or [np.nan]
+    returns = [known[0]] * (BINS - len(known)) + known
+    middles = (np.arange(BINS) + 0.5) / BINS
+    (last,) = final_scores([run])
+    return np.array(
+        np.interp(middles * planned_steps(run), middles * run.steps, returns, right=last)
+    )

@@ -40,10 +40,15 @@ from cleanrl_style.report.human import baselines
 from cleanrl_style.report.results import BINS
 
 
+def finished(**fields):
+    usual = {"steps": 1000, "evaluation": 0, "diverged": None, "hyperparameters": {}}
+    return mock.Mock(**usual | fields)
+
+
 def runs(*scores, **settings):
     """Each rises evenly from 0 to its score."""
     return [
-        mock.Mock(evaluation=s, returns=[*np.linspace(0, s, BINS)], hyperparameters=settings)
+        finished(evaluation=s, returns=[*np.linspace(0, s, BINS)], hyperparameters=settings)
         for s in scores
     ]
 
@@ -78,7 +83,7 @@ def test_the_best_of_three_methods_needs_a_wider_gap():
 
 
 def test_curves_begin_at_the_first_episodes_return():
-    late = [mock.Mock(returns=[None] * 5 + [2.0] * 5 + [12.0] * 40, steps=10_000_000)]
+    late = [finished(returns=[None] * 5 + [2.0] * 5 + [12.0] * 40, steps=10_000_000)]
     assert (measured(late, "start"), measured(late, "curve")) == (2, 10)
     late[0].steps = 300_000
     assert measured(late, "start") == 10
@@ -186,6 +191,15 @@ def test_one_method_can_bear_a_claim_out_and_only_all_of_them_can_refute_it():
     assert swimmer_row(runs(99, 100, 101), sac).endswith(f"{GAP} | reproduced |")
     assert swimmer_row(runs(9, 10, 11), sac).endswith("others not yet run | inconclusive |")
     assert swimmer_row(runs(9, 10, 11), sac, betas=3).endswith("| not reproduced |")
+
+
+def test_a_run_that_diverged_stays_at_its_last_return_and_is_marked():
+    run = finished(evaluation=None, training=-15, diverged="a loss is NaN", returns=[-20] * BINS)
+    run.hyperparameters = {"total_timesteps": 5 * run.steps}
+    assert (measured([run], "final"), measured([run], "curve")) == (-15, -16)
+    cell = papers.cell("DQN", "Pong-v5", "cpu")
+    assert recorded.each_seed(cell, [run, *runs(3)]).startswith("-15.0 (diverged), 3.0")
+    assert "1 diverged" in swimmer_row([run, *runs(99, 100)], runs(49, 50, 51))
 
 
 def test_the_pilot_is_shown_until_the_planned_seeds_have_run_and_settles_nothing():
