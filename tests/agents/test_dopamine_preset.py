@@ -115,7 +115,8 @@ def test_what_the_preset_cannot_mean_is_refused(script, flags, cause):
 
 
 def test_curves_are_compared_by_250_000_steps(monkeypatch):
-    run = mock.Mock(returns=[None] + [2.0] * 16 + [5.0] * 33)
+    returns = [None] + [2.0] * 16 + [5.0] * 33
+    run = mock.Mock(returns=returns, steps=750_000, evaluation=9.0, diverged=None)
     monkeypatch.setattr(dopamine, "obtain", lambda cells, _: {cells[0]: [run]})
     _, _, dqn, c51, *_ = dopamine.table(dopamine.Selection()).splitlines()
     assert "2.0 vs 1.8 ± 0.1 | 4.9 vs 7.1 ± 0.9 | 5.0 vs 14.2 ± 0.5, **missed**" in dqn
