@@ -9,7 +9,14 @@ from typing import Annotated
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.experiments.recorded import EARLIER, Cell, RecordOptions, is_current, obtain
+from benchmarks.experiments.recorded import (
+    DIVERGED,
+    EARLIER,
+    Cell,
+    RecordOptions,
+    is_current,
+    obtain,
+)
 from benchmarks.experiments.verdicts import curves
 from cleanrl_style.args import one_of
 from cleanrl_style.flags import parse_flags
@@ -52,11 +59,10 @@ def table(options: Selection) -> str:
     for cell in cells:
         _, means, sds = published["dopamine", cell.method][GAME]
         figures = ["not yet run"] * POINTS
-        if cell in results:
-            figures = [*map(judged, span_means(results[cell]), means, sds)]
-        rows.append(
-            [cell.method + EARLIER * (not is_current(cell, results.get(cell, []))), *figures]
-        )
+        if runs := results.get(cell, []):
+            figures = [*map(judged, span_means(runs), means, sds)]
+        marks = DIVERGED * any(run.diverged for run in runs), EARLIER * (not is_current(cell, runs))
+        rows.append(["".join([cell.method, *marks]), *figures])
     ends = (f"To {point * WIDEST_GAP:,}" for point in range(1, POINTS + 1))
     return markdown.table(["Agent", *ends], rows)
 

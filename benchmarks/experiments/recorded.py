@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchmarks.experiments.learning_code import learning_code, shared_code
-from benchmarks.experiments.verdicts import final_scores
 from cleanrl_style.commands import report
 from cleanrl_style.flags import parse
 from cleanrl_style.report.reading import read_all
-from cleanrl_style.report.results import Result, read_table, write_table
+from cleanrl_style.report.results import Problem, Result, read_table, write_table
+from cleanrl_style.report.study import with_scores
 from cleanrl_style.runtime.scripts import find_script
 from cleanrl_style.sweep import Options, run_sweep
 from cleanrl_style.sweep.plan import script_module
 
 TABLE = Path(__file__).with_name("results.jsonl")
-EARLIER = " (earlier code)"
+EARLIER, DIVERGED = " (earlier code)", " (diverged)"
 
 
 class Cell(NamedTuple):
@@ -48,6 +48,7 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
     """Train and record what is missing. Returns the cells that have all their seeds.
 
     A run of earlier code is missing too. Only a dry run shows it, where there is none newer.
+    A run's `evaluation` is the score that a report would count, so a diverged run has one too.
     """
     table = Path(options.results).expanduser() if options.results else TABLE
     known = _read(table)
@@ -64,9 +65,8 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
         place = str(Path(options.sweep_dir, shared_code()))
         folders = run_sweep(missing, replace(options, sweep_dir=place))
         new = [
-            msgspec.structs.replace(row, source=learning_code(row.script))
-            for row in (read_all(folders) if options.wait else [])
-            if isinstance(row, Result)
+            msgspec.structs.replace(run, source=learning_code(run.script))
+            for run in _results(read_all(folders) if options.wait else [])
         ]
         known = [*_read(table), *new]  # again, as another command may have added to it meanwhile
         write_table(table, [*known])
@@ -78,7 +78,8 @@ def obtain(cells: Iterable[Cell], options: RecordOptions) -> dict[Cell, list[Res
     }
     if options.out and complete:
         _draw(complete, options.out)
-    return complete
+    scored = {cell: _results(with_scores(runs, "evaluation")) for cell, runs in complete.items()}
+    return {cell: runs for cell, runs in scored.items() if len(runs) == len(cell.seeds)}
 
 
 def is_current(cell: Cell, runs: list[Result]) -> bool:
@@ -86,15 +87,16 @@ def is_current(cell: Cell, runs: list[Result]) -> bool:
 
 
 def each_seed(cell: Cell, runs: list[Result]) -> str:
-    scores = (
-        f"{score:,.1f}{' (diverged)' if run.diverged else ''}"
-        for run, score in zip(runs, final_scores(runs), strict=True)
-    )
+    scores = (f"{run.evaluation:,.1f}{DIVERGED if run.diverged else ''}" for run in runs)
     return ", ".join(scores) + EARLIER * (not is_current(cell, runs))
 
 
 def _read(table: Path) -> list[Result]:
-    return [row for row in read_table(table) if isinstance(row, Result)] if table.exists() else []
+    return _results(read_table(table)) if table.exists() else []
+
+
+def _results(rows: Iterable[Result | Problem]) -> list[Result]:
+    return [row for row in rows if isinstance(row, Result)]
 
 
 def _find(cell: Cell, results: list[Result]) -> dict[int, Result]:

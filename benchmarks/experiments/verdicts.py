@@ -83,8 +83,7 @@ def welch(x: Array, y: Array, risk: float) -> tuple[float, float, float]:
 
 
 def final_scores(runs: list[Result]) -> Array:
-    """A run that diverged counts at its last training return, as in reports. With none, NaN."""
-    return np.array([run.training if run.diverged else run.evaluation for run in runs], float)
+    return np.array([run.evaluation for run in runs], float)
 
 
 def curves(runs: list[Result]) -> Array:
@@ -92,11 +91,11 @@ def curves(runs: list[Result]) -> Array:
 
 
 def _curve(run: Result) -> Array:
-    """Spans before the first episode's end take its return, and those after divergence the last."""
-    known = [value for value in run.returns if value is not None] or [np.nan]
+    """Spans before the first episode's end take its return, and any after divergence the score."""
+    (score,) = final_scores([run])
+    known = [value for value in run.returns if value is not None] or [score]
     returns = [known[0]] * (BINS - len(known)) + known
     middles = (np.arange(BINS) + 0.5) / BINS
-    (last,) = final_scores([run])
     return np.array(
-        np.interp(middles * planned_steps(run), middles * run.steps, returns, right=last)
+        np.interp(middles * planned_steps(run), middles * run.steps, returns, right=score)
     )

@@ -78,7 +78,7 @@ def make_study(
     score = score or ("evaluation" if evaluated and all(evaluated) else "training")
 
     by_env = group_by(runs, lambda run: run.env_id)
-    rows = [row for members in by_env.values() for row in _scored(members, score)]
+    rows = [row for members in by_env.values() for row in with_scores(members, score)]
     problems += [row for row in rows if isinstance(row, Problem)]
     if not (scored := [row for row in rows if isinstance(row, Result)]):
         listed = "".join(f"\n  {problem.name}: {problem.text}" for problem in problems)
@@ -121,7 +121,7 @@ def _one_protocol(runs: list[Result], chosen: str | None) -> list[Result]:
     return [run for run in runs if not chosen or run.protocol in (None, chosen)]
 
 
-def _scored(runs: list[Result], score: Score) -> Iterator[Result | Problem]:
+def with_scores(runs: list[Result], score: Score) -> Iterator[Result | Problem]:
     """One environment's runs, each with a score, as leaving out the failures would flatter."""
     found = [_own_score(run, score) for run in runs]
     lows = [value for value, _ in found if value is not None] + first_returns(runs)

@@ -121,3 +121,5 @@ def test_curves_are_compared_by_250_000_steps(monkeypatch):
     _, _, dqn, c51, *_ = dopamine.table(dopamine.Selection()).splitlines()
     assert "2.0 vs 1.8 ± 0.1 | 4.9 vs 7.1 ± 0.9 | 5.0 vs 14.2 ± 0.5, **missed**" in dqn
     assert "not yet run" in c51
+    run.configure_mock(diverged="a loss is NaN", hyperparameters={})
+    assert "| DQN (diverged)" in dopamine.table(dopamine.Selection())

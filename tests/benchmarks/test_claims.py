@@ -37,7 +37,7 @@ from benchmarks.experiments.verdicts import (
 )
 from cleanrl_style.flags import parse_flags
 from cleanrl_style.report.human import baselines
-from cleanrl_style.report.results import BINS
+from cleanrl_style.report.results import BINS, Result, write_table
 
 
 def finished(**fields):
@@ -193,13 +193,23 @@ def test_one_method_can_bear_a_claim_out_and_only_all_of_them_can_refute_it():
     assert swimmer_row(runs(9, 10, 11), sac, betas=3).endswith("| not reproduced |")
 
 
-def test_a_run_that_diverged_stays_at_its_last_return_and_is_marked():
-    run = finished(evaluation=None, training=-15, diverged="a loss is NaN", returns=[-20] * BINS)
-    run.hyperparameters = {"total_timesteps": 5 * run.steps}
-    assert (measured([run], "final"), measured([run], "curve")) == (-15, -16)
-    cell = papers.cell("DQN", "Pong-v5", "cpu")
-    assert recorded.each_seed(cell, [run, *runs(3)]).startswith("-15.0 (diverged), 3.0")
-    assert "1 diverged" in swimmer_row([run, *runs(99, 100)], runs(49, 50, 51))
+def test_a_run_that_diverged_counts_as_in_reports_and_is_marked():
+    cell = papers.cell("DQN", "Pong-v5", "cpu")._replace(seeds=(1, 2, 3))
+
+    def row(seed, steps, returns, training=None, evaluation=None):
+        cause = "a loss is NaN" if evaluation is None else None
+        return Result(
+            "", "dqn", "dqn_atari.py", "", cell.task, "classic", seed, "a CPU", steps, evaluation,
+            training, {"total_timesteps": 300_000}, [returns] * BINS, [1] * BINS, diverged=cause,
+        )  # fmt: skip
+
+    rows = [row(1, 60_000, -20, -15), row(2, 100, None), row(3, 300_000, -21, 2, 3)]
+    write_table(Path("table.jsonl"), rows)
+    counted = obtain([cell], RecordOptions(results="table.jsonl", dry_run=True))[cell]
+    assert [*measured(counted, "final")] == [-15, -21, 3]
+    assert [*measured(counted, "curve")] == [-16, -21, -21]
+    assert recorded.each_seed(cell, counted).startswith("-15.0 (diverged), -21.0 (diverged), 3.0")
+    assert "2 diverged" in swimmer_row(counted, runs(49, 50, 51))
 
 
 def test_the_pilot_is_shown_until_the_planned_seeds_have_run_and_settles_nothing():
